@@ -1,0 +1,1 @@
+"""Record bytes and data files, turned into text. Knows no model."""
