@@ -1,0 +1,98 @@
+"""Which columns of a data file, or keys of a JSON row, hold the text and the label."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from hdstream.errors import DataError
+
+_SUBJECT_NAMES = ("subject", "title")
+_BODY_NAMES = ("body", "description", "message", "content")
+_OTHER_LABEL_NAMES = ("category", "class", "intent", "topic", "queue", "target")
+_SHOWN_NAMES = 12
+_SHOWN_CHARACTERS = 40
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The columns that the user named. One left out is found by its usual name."""
+
+    text: tuple[str, ...] = ()
+    label: str | None = None
+
+
+def fold(name: str) -> str:
+    return name.strip().casefold()
+
+
+def show(names: Sequence[str]) -> str:
+    """Names as a message may print them: few, short and with control characters escaped."""
+    shown = [repr(name[:_SHOWN_CHARACTERS]) + "..." * (len(name) > _SHOWN_CHARACTERS) for name in names[:_SHOWN_NAMES]]
+    if len(names) > _SHOWN_NAMES:
+        shown.append(f"and {len(names) - _SHOWN_NAMES} more")
+    return ", ".join(shown) or "none"
+
+
+def text_matches(names: Sequence[str], columns: Columns) -> list[list[str]]:
+    """For each part of the text that is present, in joining order, the names that could hold it."""
+    if columns.text:
+        parts = [_named(names, wanted) for wanted in columns.text]
+    elif whole := _among(names, ["text"]):
+        parts = [whole]
+    else:
+        parts = [_among(names, _SUBJECT_NAMES), _among(names, _BODY_NAMES)]
+    return [part for part in parts if part]
+
+
+def label_matches(names: Sequence[str], columns: Columns) -> list[str]:
+    if columns.label is not None:
+        return _named(names, columns.label)
+    return _among(names, ["label"]) or _among(names, _OTHER_LABEL_NAMES)
+
+
+def find_text(names: Sequence[str], columns: Columns, line: int) -> list[str]:
+    """At least one part of the text. A JSON row may leave out the others, as it may set them to null."""
+    expected = columns.text or ("text", *_SUBJECT_NAMES, *_BODY_NAMES)
+    return [_only(part, names, expected, "text", line) for part in text_matches(names, columns) or [[]]]
+
+
+def find_label(names: Sequence[str], columns: Columns, line: int) -> str:
+    expected = ("label", *_OTHER_LABEL_NAMES) if columns.label is None else (columns.label,)
+    return _only(label_matches(names, columns), names, expected, "label", line)
+
+
+def require_named_text(names: Sequence[str], columns: Columns, line: int) -> None:
+    """Refuse a misspelt --text-column, which the other parts of the text would hide."""
+    for wanted in columns.text:
+        if not _named(names, wanted):
+            raise _absent(names, [wanted], "text", line)
+
+
+def blank_label(name: str, line: int) -> DataError:
+    return DataError(f"line {line}: the label in {show([name])} is blank; fill it in or remove the row")
+
+
+def _among(names: Sequence[str], folded: Sequence[str]) -> list[str]:
+    return [name for name in names if fold(name) in folded]
+
+
+def _named(names: Sequence[str], wanted: str) -> list[str]:
+    # The exact spelling wins, or no option could choose between 'Text' and 'text'.
+    return [name for name in names if name == wanted] or _among(names, [fold(wanted)])
+
+
+def _only(matches: list[str], names: Sequence[str], expected: Sequence[str], role: str, line: int) -> str:
+    if not matches:
+        raise _absent(names, expected, role, line)
+    if len(matches) > 1:
+        raise DataError(
+            f"line {line}: each of {show(matches)} could be the {role} column (columns found: {show(names)}); "
+            f"choose with --{role}-column, or rename one"
+        )
+    return matches[0]
+
+
+def _absent(names: Sequence[str], expected: Sequence[str], role: str, line: int) -> DataError:
+    return DataError(
+        f"line {line}: no {role} column: found {show(names)}; looked for {show(expected)}; "
+        f"name it with --{role}-column, or add it"
+    )
