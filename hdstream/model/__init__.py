@@ -1,0 +1,1 @@
+"""Tokens, hypervectors, prototypes, decisions and the model file. Knows no Kafka."""

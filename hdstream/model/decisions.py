@@ -1,0 +1,109 @@
+"""From ranked classes to decisions: a label, a confidence, and perhaps a reason to abstain."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hdstream.errors import ConfigError
+from hdstream.model.compiled import Floats, Hashes, Integers
+from hdstream.model.encoder import EMPTY_KEY
+from hdstream.model.prototypes import Ranking
+from hdstream.model.state import State
+
+DEFAULT_MIN_CONFIDENCE = 0.6
+REASONS = (None, "ambiguous", "unfamiliar", "untrained", "empty")
+_AMBIGUOUS, _UNFAMILIAR, _UNTRAINED, _EMPTY = range(1, len(REASONS))
+
+
+@dataclass(frozen=True)
+class Thresholds:
+    """How sure the model must be. Give `min_confidence` or `target_precision`; `per_label` overrides either."""
+
+    min_confidence: float | None = None
+    target_precision: float | None = None
+    per_label: Mapping[str, float] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if self.min_confidence is not None and self.target_precision is not None:
+            raise ConfigError("min_confidence and target_precision are both set; keep one")
+        for value in (self.min_confidence, self.target_precision, *self.per_label.values()):
+            if value is not None and not 0 <= value <= 1:
+                raise ConfigError(f"a threshold is {value}, expected a share from 0 to 1")
+
+    def by_class(self, state: State) -> NDArray[np.float64]:
+        if self.target_precision is not None:
+            usual = state.calibration.threshold_for(self.target_precision)
+        else:
+            usual = DEFAULT_MIN_CONFIDENCE if self.min_confidence is None else self.min_confidence
+        thresholds = np.full(len(state.classes.names) + 1, usual, np.float64)
+        for class_id, threshold in state.classes.settings_by_id(self.per_label).items():
+            thresholds[class_id] = threshold
+        return thresholds
+
+
+@dataclass(frozen=True, eq=False)
+class Decisions:
+    """A batch's decisions, by column. The label is the best guess even where there is a reason to abstain."""
+
+    names: tuple[str | None, ...]  # by class id; the last is None, for a model that has no examples
+    class_ids: Integers
+    confidence_array: NDArray[np.float64]
+    reason_codes: NDArray[np.uint8]  # places in REASONS
+    version: int
+    scores: Floats | None = None  # texts by `Model.labels`; -inf for a label without examples
+
+    def __len__(self) -> int:
+        return len(self.class_ids)
+
+    def __repr__(self) -> str:
+        return f"Decisions(labels={self.labels!r}, confidences={self.confidences!r}, reasons={self.reasons!r})"
+
+    @cached_property
+    def labels(self) -> list[str | None]:
+        return [self.names[class_id] for class_id in self.class_ids.tolist()]
+
+    @cached_property
+    def confidences(self) -> list[float]:
+        confidences: list[float] = self.confidence_array.tolist()
+        return confidences
+
+    @cached_property
+    def reasons(self) -> list[str | None]:
+        return [REASONS[code] for code in self.reason_codes.tolist()]
+
+
+def choose(state: State, keys: Hashes, ranking: Ranking) -> tuple[Integers, list[int]]:
+    """Each text's class, and the positions of the texts that follow a lesson instead of the prototypes."""
+    class_ids = ranking.best
+    if not ranking.leading[:, 0].all() and len(state.candidates):
+        # With no evidence at all, the best guess is the largest class.
+        by_class = state.memory.by_class
+        class_ids[~ranking.leading.any(axis=1)] = max(sorted(by_class), key=lambda class_id: len(by_class[class_id]))
+    taught, taught_classes = state.memory.recall(keys)
+    if taught:
+        class_ids[taught] = taught_classes
+    return class_ids, taught
+
+
+def decide(
+    state: State, keys: Hashes, ranking: Ranking, thresholds: Thresholds, version: int, keep_scores: bool
+) -> Decisions:
+    class_ids, taught = choose(state, keys, ranking)
+    if len(state.candidates) < 2:
+        confidences, reasons = np.zeros(len(keys)), np.full(len(keys), _UNTRAINED, np.uint8)
+    else:
+        confidences = state.calibration.confidences(ranking.leading)
+        reasons = (confidences < thresholds.by_class(state)[class_ids]).astype(np.uint8) * np.uint8(_AMBIGUOUS)
+        reasons[ranking.leading[:, 0] < state.calibration.curve.familiar_score] = _UNFAMILIAR
+    if taught:
+        confidences[taught], reasons[taught] = 1, 0
+    if not keys.all():
+        confidences[keys == EMPTY_KEY], reasons[keys == EMPTY_KEY] = 0, _EMPTY
+    scores = None
+    if keep_scores:
+        columns = np.array(list(state.classes.current.values()), np.int64)
+        scores = np.where(np.isin(columns, state.candidates), ranking.scores[:, columns], np.float32(-np.inf))
+    return Decisions(state.classes.names_or_none, class_ids, confidences, reasons, version, scores)

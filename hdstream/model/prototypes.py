@@ -1,0 +1,143 @@
+"""Where the prototypes live: a row for each index that was ever taught, and a column for each class.
+
+Arrays are reserved at full size but take memory only where they are written. When rows times columns would pass
+MAX_CELLS, the dimension is halved and the two halves are summed, which costs a little accuracy and nothing else.
+"""
+
+import mmap
+from typing import NamedTuple, Self
+
+import msgspec
+import numpy as np
+
+from hdstream.model import rule, similarity
+from hdstream.model.compiled import Codes, Floats, Integers
+from hdstream.model.encoder import DIMENSION, Hypervectors
+from hdstream.model.rule import Cells
+
+MAX_CELLS = 1 << 26  # 512 MiB of weights and evidence
+
+
+class Ranking(NamedTuple):
+    best: Integers
+    leading: Floats  # the two highest scores of each text
+    scores: Floats  # texts by columns, if they were asked for
+
+
+class StoredPrototypes(msgspec.Struct):
+    """Little-endian arrays over the rows from 1 on. Only the cells whose bit is set in `filled` are stored."""
+
+    dimension: int
+    indices: bytes
+    counts: bytes
+    filled: bytes
+    weights: bytes
+    evidence: bytes
+
+
+class Prototypes:
+    def __init__(self, classes: int) -> None:
+        self._allocate(DIMENSION, similarity.padded_columns(classes), np.empty(0, np.int64))
+
+    def rank(self, vectors: Hypervectors, candidates: Codes, keep_scores: bool) -> Ranking:
+        cells = self.cells
+        return Ranking(
+            *similarity.compare(*vectors[:3], cells.row_of, cells.rarity, cells.weights, candidates, keep_scores)
+        )
+
+    def train(self, vectors: Hypervectors, steps: Integers, candidates: Codes) -> Floats:
+        """Takes the steps, and returns what those that observe saw."""
+        observed = np.empty((len(steps), 3), np.float32)
+        done = 0
+        while True:
+            taken, self.row_count = rule.train(
+                *vectors[:3], steps[done:], candidates, self.cells, self.row_count, observed[done:]
+            )
+            done += taken
+            if done == len(steps):
+                return observed[steps[:, 2] & rule.OBSERVE > 0]
+            self._move(len(self.cells.row_of) // 2, self.cells.weights.shape[1])
+
+    def make_room(self, classes: int) -> None:
+        columns = similarity.padded_columns(classes)
+        if columns > self.cells.weights.shape[1]:
+            while self.row_count * columns > MAX_CELLS:
+                self._move(len(self.cells.row_of) // 2, self.cells.weights.shape[1])
+            self._move(len(self.cells.row_of), columns)
+
+    def store(self) -> StoredPrototypes:
+        used = slice(1, self.row_count)
+        filled = self.cells.evidence[used].ravel() != 0
+        places = np.flatnonzero(filled)
+        return StoredPrototypes(
+            dimension=len(self.cells.row_of),
+            indices=self._indices().astype("<u4").tobytes(),
+            counts=self.cells.counts[used].astype("<u4").tobytes(),
+            filled=np.packbits(filled).tobytes(),
+            weights=self.cells.weights[used].take(places).astype("<f4", copy=False).tobytes(),
+            evidence=self.cells.evidence[used].take(places).astype("<f4", copy=False).tobytes(),
+        )
+
+    @classmethod
+    def restore(cls, stored: StoredPrototypes, classes: int) -> Self:
+        """Raises ValueError or IndexError where the parts do not fit together."""
+        if not 0 < stored.dimension <= DIMENSION or stored.dimension.bit_count() != 1:
+            raise ValueError("impossible dimension")
+        self = cls.__new__(cls)
+        indices = np.frombuffer(stored.indices, "<u4").astype(np.int64)
+        self._allocate(stored.dimension, similarity.padded_columns(classes), indices)
+        if np.count_nonzero(self.cells.row_of) != len(indices):
+            raise ValueError("an index has two rows")
+        self._set_counts(np.frombuffer(stored.counts, "<u4"))
+        places = np.flatnonzero(np.unpackbits(np.frombuffer(stored.filled, np.uint8)).view(np.bool_))
+        for matrix, values in ((self.cells.weights, stored.weights), (self.cells.evidence, stored.evidence)):
+            matrix[1 : self.row_count].ravel()[places] = np.frombuffer(values, "<f4")
+        return self
+
+    def _allocate(self, dimension: int, columns: int, indices: Integers) -> None:
+        capacity = min(dimension + 1, MAX_CELLS // columns)
+        self.row_count = len(indices) + 1
+        if self.row_count > capacity:
+            raise ValueError("too many rows")
+        self.cells = Cells(
+            row_of=np.zeros(dimension, np.uint32),
+            counts=np.zeros(capacity, np.uint32),
+            rarity=np.zeros(capacity, np.float32),
+            changed=np.zeros(capacity, np.uint8),
+            weights=_page_aligned_zeros(capacity, columns),
+            evidence=_page_aligned_zeros(capacity, columns),
+        )
+        self.cells.row_of[indices] = np.arange(1, self.row_count)
+        self.cells.rarity[0] = 1
+
+    def _set_counts(self, counts: Codes) -> None:
+        self.cells.counts[1 : self.row_count] = counts
+        self.cells.rarity[1 : self.row_count] = rule.rarity_of(counts)
+
+    def _indices(self) -> Integers:
+        taught = np.flatnonzero(self.cells.row_of)
+        indices = np.empty(self.row_count, np.int64)
+        indices[self.cells.row_of[taught]] = taught
+        return indices[1:]
+
+    def _move(self, dimension: int, columns: int) -> None:
+        """Moves into new arrays, with the same dimension or half of it."""
+        old, indices = self.cells, self._indices()
+        folded = indices % dimension
+        self._allocate(dimension, columns, folded[np.sort(np.unique(folded, return_index=True)[1])])
+        new = self.cells
+        # Within one half no two indices share a row, so each half can be added at once; in parts, to copy little.
+        for half in (indices < dimension, indices >= dimension):
+            for part in np.array_split(np.flatnonzero(half), 16):
+                rows = new.row_of[folded[part]]
+                new.counts[rows] += old.counts[part + 1]
+                new.weights[rows, : old.weights.shape[1]] += old.weights[part + 1]
+                new.evidence[rows, : old.weights.shape[1]] += old.evidence[part + 1]
+        self._set_counts(new.counts[1 : self.row_count])
+
+
+def _page_aligned_zeros(rows: int, columns: int) -> Floats:
+    """Aligned, so that a row lies in as few cache lines as it can."""
+    spare = np.zeros(rows * columns + mmap.PAGESIZE, np.float32)
+    start = -spare.ctypes.data % mmap.PAGESIZE // spare.itemsize
+    return spare[start : start + rows * columns].reshape(rows, columns)
