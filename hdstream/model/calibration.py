@@ -53,7 +53,9 @@ class Calibration:
 
     def threshold_for(self, precision: float) -> float:
         """The lowest confidence down to which the familiar observations are right that often."""
-        familiar = self.curve.observations[self.curve.observations[:, 0] >= self.curve.familiar_score]
+        # Feedback comes mostly from the unsure end, which would bend the mix.
+        observations = self.sampled if len(self.sampled) >= 2 * _MIN_FOR_QUANTILES else self.curve.observations
+        familiar = observations[observations[:, 0] >= self.curve.familiar_score]
         if len(familiar) < _MIN_FOR_QUANTILES:
             return precision
         confidences = self.confidences(familiar)

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Bytes = NDArray[np.uint8]
+Masks = NDArray[np.int8]
 Codes = NDArray[np.uint32]
 Hashes = NDArray[np.uint64]
 Integers = NDArray[np.int64]

@@ -13,9 +13,9 @@ from numpy import uint64
 from numpy.typing import NDArray
 
 from hdstream.errors import DataError
-from hdstream.model.characters import KIND_SHIFT, MARK, SIGN, SPACE, UNSPACED, CharacterTable, character_table
-from hdstream.model.compiled import Bytes, Codes, Hashes, Integers, kernel, step
-from hdstream.model.tokens import BUFFER_LENGTH, normalise, scramble, tokenise
+from hdstream.model.characters import KIND_SHIFT, MARK, SIGN, UNSPACED, CharacterTable, character_table
+from hdstream.model.compiled import Bytes, Codes, Hashes, Integers, Masks, kernel, step
+from hdstream.model.tokens import BUFFER_LENGTH, MULTIPLIER, join, normalise, scramble, tokenise
 
 INDEX_BITS = 20  # a code is an index in these low bits, and its sign in the next one
 DIMENSION = 1 << INDEX_BITS
@@ -58,7 +58,7 @@ def encode(texts: Sequence[bytes]) -> Hypervectors:
 
 @step
 def _atom(hashed: uint64) -> int:
-    return np.int64(scramble(hashed) >> uint64(63 - INDEX_BITS))  # type: ignore[return-value]
+    return np.int64(hashed * MULTIPLIER >> uint64(63 - INDEX_BITS))  # type: ignore[return-value]
 
 
 @step
@@ -73,27 +73,30 @@ def _occurrence(code: int, energy: int, position: int) -> int:
 
 
 @step
-def _list_words(characters: Codes, tokens: int, hashes: Hashes, starts: Codes, found: Codes) -> tuple[int, uint64]:
+def _list_words(
+    characters: Codes, tokens: int, hashes: Hashes, firsts: Codes, lasts: Codes, found: Codes
+) -> tuple[int, uint64]:
     """Lists the tokens and their n-grams. Returns their number and the text's key."""
     count, key, worded = 0, uint64(0), False
     previous, pair, triple, run, start = _TEXT_EDGE, 0, 0, 0, 0
-    for token in range(1, tokens + 1):
-        start = int(starts[uint64(token)])
-        kind = int(characters[uint64(start)]) >> KIND_SHIFT
+    for token in range(tokens):
+        start = int(firsts[token])
+        kind = int(characters[firsts[token]]) >> KIND_SHIFT
         worded |= (kind != SIGN) & (kind != MARK)
-        key = scramble(key + hashes[uint64(token)])
-        word = _atom(hashes[uint64(token)])
-        quadruple, triple, pair = _bind(triple, word), _bind(pair, word), _bind(previous, word)
-        previous = word
-        found[uint64(count)] = _occurrence(word, _WORD_ENERGY, start)
-        found[uint64(count + 1)] = _occurrence(pair, _WORD_ENERGY, start)
-        count += 2
+        hashed = scramble(hashes[lasts[token]])
+        key = key * MULTIPLIER + hashed
+        word = _atom(hashed)
         # Where no spaces mark the words, longer runs of letters stand in for them.
         run = (run + 1) * (kind == UNSPACED)
         if run >= 3:
+            quadruple, triple = _bind(triple, word), _bind(pair, word)
             found[uint64(count)] = _occurrence(triple, _WORD_ENERGY, start)
             found[uint64(count + 1)] = _occurrence(quadruple, _WORD_ENERGY, start)
             count += 1 + (run >= 4)
+        pair, previous = _bind(previous, word), word
+        found[uint64(count)] = _occurrence(word, _WORD_ENERGY, start)
+        found[uint64(count + 1)] = _occurrence(pair, _WORD_ENERGY, start)
+        count += 2
     found[uint64(count)] = _occurrence(_bind(previous, _TEXT_EDGE), _WORD_ENERGY, start)
     if not worded:
         return 0, uint64(EMPTY_KEY)
@@ -101,20 +104,16 @@ def _list_words(characters: Codes, tokens: int, hashes: Hashes, starts: Codes, f
 
 
 @step
-def _list_grams(characters: Codes, tokens: int, starts: Codes, found: Codes, count: int) -> int:
+def _list_grams(characters: Codes, length: int, joins: Masks, found: Codes, count: int) -> int:
     """Adds the character 4-grams of the opening tokens, with their edges marked. Returns the new total."""
-    for token in range(1, tokens + 1):
-        start, end = int(starts[uint64(token)]), int(starts[uint64(token + 1)])
-        if start >= _OPENING_CHARACTERS:
-            break
-        end = min(end - (characters[uint64(end - 1)] >> KIND_SHIFT == SPACE), 2 * _OPENING_CHARACTERS)
-        window = _WORD_EDGE  # the last four characters, 16 bits apart
-        for position in range(start, end):
-            window = window << uint64(16) ^ uint64(characters[uint64(position)] & (1 << KIND_SHIFT) - 1)
-            found[uint64(count)] = _occurrence(_atom(window), _GRAM_ENERGY, start)
-            count += position - start >= 2
-        found[uint64(count)] = _occurrence(_atom(window << uint64(16) ^ _WORD_EDGE), _GRAM_ENERGY, start)
-        count += end - start >= 3
+    window = uint64(0)  # a token's last four characters, 16 bits apart, with its edge counting as one
+    for position in range(min(length, _OPENING_CHARACTERS)):
+        window = (window ^ _WORD_EDGE) & uint64(np.int64(joins[position])) ^ _WORD_EDGE
+        window = window << uint64(16) ^ uint64(characters[position] & (1 << KIND_SHIFT) - 1)
+        full = np.int64(window >> uint64(48) != 0)
+        found[uint64(count)] = _occurrence(_atom(window), _GRAM_ENERGY, position)
+        found[uint64(count + 1)] = _occurrence(_atom(window << uint64(16) ^ _WORD_EDGE), _GRAM_ENERGY, position)
+        count += full + (full & ~np.int64(joins[position + 1]))  # type: ignore[assignment]
     return count
 
 
@@ -153,7 +152,8 @@ def _encode(
     offsets = np.empty(len(sizes) + 1, np.int64)
     keys, bytes_read = np.empty(len(sizes), np.uint64), np.empty(len(sizes), np.int64)
     codes, energies = np.empty(0, np.uint32), np.empty(0, np.uint8)
-    characters, starts = np.empty(BUFFER_LENGTH, np.uint32), np.empty(BUFFER_LENGTH, np.uint32)
+    characters, joins = np.empty(BUFFER_LENGTH, np.uint32), np.empty(BUFFER_LENGTH, np.int8)
+    firsts, lasts = np.empty(BUFFER_LENGTH, np.uint32), np.empty(BUFFER_LENGTH, np.uint32)
     hashes, slots = np.empty(BUFFER_LENGTH, np.uint64), np.empty(_MAX_SLOTS, np.uint16)
     found = np.empty(_MAX_OCCURRENCES, np.uint32)
     distinct, totals = np.empty(_MAX_OCCURRENCES, np.uint32), np.empty(_MAX_OCCURRENCES, np.uint32)
@@ -161,10 +161,11 @@ def _encode(
     for text in range(len(sizes)):
         length, bytes_read[text] = normalise(data, start, start + sizes[text], table, characters)
         start += sizes[text]
-        tokens = tokenise(characters, length, hashes, starts)
-        count, keys[text] = _list_words(characters, tokens, hashes, starts, found)
+        join(characters, length, joins)
+        tokens = tokenise(characters, length, joins, hashes, firsts, lasts)
+        count, keys[text] = _list_words(characters, tokens, hashes, firsts, lasts, found)
         if count:
-            count = _bundle(found, _list_grams(characters, tokens, starts, found, count), slots, distinct, totals)
+            count = _bundle(found, _list_grams(characters, length, joins, found, count), slots, distinct, totals)
         if filled + count > len(codes):
             capacity = max(2 * (filled + count), min(len(data) * 3 // 2, len(sizes) * 512))
             codes, energies = _grown(codes, filled, capacity), _grown(energies, filled, capacity)

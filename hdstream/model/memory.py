@@ -54,6 +54,7 @@ class Memory:
         self.used_bytes = 0
         self.by_key: dict[int, Example] = {}  # in the order of their serials
         self.by_class: dict[int, list[Example]] = {}
+        self.class_changes = 0  # how often a class has entered or left `by_class`
         self._class_bytes: defaultdict[int, int] = defaultdict(int)
         self._maybe_known = bytearray(_FILTER_MASK + 1)  # spares most texts a look-up in `by_key`
         self._filter = np.frombuffer(self._maybe_known, np.bool_)
@@ -71,7 +72,10 @@ class Memory:
         if example.key in self.by_key:
             self._remove(self.by_key[example.key])
         self.by_key[example.key] = example
-        self.by_class.setdefault(example.class_id, []).append(example)
+        if example.class_id not in self.by_class:
+            self.by_class[example.class_id] = []
+            self.class_changes += 1
+        self.by_class[example.class_id].append(example)
         self._maybe_known[example.key >> 1 & _FILTER_MASK] = True
         self._charge(example, 1)
 
@@ -104,6 +108,7 @@ class Memory:
         del members[bisect_left(members, example.serial, key=_serial)]
         if not members:
             del self.by_class[example.class_id]
+            self.class_changes += 1
         self._charge(example, -1)
 
     def _charge(self, example: Example, sign: int) -> None:

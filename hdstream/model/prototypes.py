@@ -45,13 +45,13 @@ class Prototypes:
             *similarity.compare(*vectors[:3], cells.row_of, cells.rarity, cells.weights, candidates, keep_scores)
         )
 
-    def train(self, vectors: Hypervectors, steps: Integers, candidates: Codes) -> Floats:
+    def train(self, vectors: Hypervectors, steps: Integers, targets: Floats, candidates: Codes) -> Floats:
         """Takes the steps, and returns what those that observe saw."""
         observed = np.empty((len(steps), 3), np.float32)
         done = 0
         while True:
             taken, self.row_count = rule.train(
-                *vectors[:3], steps[done:], candidates, self.cells, self.row_count, observed[done:]
+                *vectors[:3], steps[done:], targets[done:], candidates, self.cells, self.row_count, observed[done:]
             )
             done += taken
             if done == len(steps):

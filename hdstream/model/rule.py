@@ -1,6 +1,6 @@
 """The learning rule: confidence-weighted bundling, which is one-against-the-rest AROW with a diagonal covariance.
 
-A prototype should score 2 on its own class's texts and at most 0 on the others. Where it misses, the text is bundled
+A prototype should reach a target score on its own class's texts and at most 0 on the others. Where it misses, the text is bundled
 in or out, and most strongly into the cells that have the least evidence so far.
 
 Only + - * / and square roots are used, in a fixed order, so the same steps give the same bits on every machine.
@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy import float32, uint64
+from numpy.typing import NDArray
 
 from hdstream.model.compiled import Bytes, Codes, Floats, Integers, kernel, step
 from hdstream.model.similarity import longest, rank, score, weigh
@@ -23,7 +24,6 @@ COUNT = 2  # give its components rows, and count them towards rarity
 LEARN = 4
 
 _ONE = float32(1)
-_TARGET = float32(2)
 _TOLERANCE = float32(0.1)  # smaller misses teach nothing measurable, and would fill the rows with dust
 
 
@@ -34,6 +34,14 @@ class Cells(NamedTuple):
     changed: Bytes  # for each row, whether its weights changed since a GPU last copied them
     weights: Floats  # rows by classes
     evidence: Floats
+
+
+def target_scores(crowding: NDArray[np.float64]) -> Floats:
+    """What a prototype should score on its own texts, given how many times larger the mean class is than its class.
+
+    A small class aims higher: its few texts share little with the next one, which the large classes would claim.
+    """
+    return (2 * np.clip(np.sqrt(np.sqrt(crowding)), 1, 3)).astype(np.float32)
 
 
 def rarity_of(counts: Codes) -> Floats:
@@ -77,6 +85,7 @@ def train(
     codes: Codes,
     energies: Bytes,
     steps: Integers,
+    targets: Floats,
     candidates: Codes,
     cells: Cells,
     row_count: int,
@@ -108,7 +117,7 @@ def train(
                 observed[number, 2] = best == taught
                 continue
             for column in range(len(scores)):
-                shortfall = _TARGET - scores[column] if column == taught else scores[column]
+                shortfall = targets[number] - scores[column] if column == taught else scores[column]
                 if shortfall > _TOLERANCE:
                     miss = shortfall if column == taught else -shortfall
                     _bundle_into(column, miss, rows[: end - start], values, cells, shares)

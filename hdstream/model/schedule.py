@@ -1,11 +1,15 @@
-"""The order in which a fit from scratch takes its examples, and the random numbers behind all learning."""
+"""The order of learning: passes for a fit from scratch, rehearsals for single lessons, and their random numbers."""
 
 import numpy as np
 from numpy.typing import NDArray
 
 from hdstream.model.compiled import Hashes, Integers
+from hdstream.model.memory import Example
 from hdstream.model.rule import COUNT, LEARN, OBSERVE
 
+_REHEARSALS = 8
+# A class of a few examples among large ones grabs at their texts, until enough of those have been rehearsed.
+_NEWCOMER_REHEARSALS, _NEWCOMER_SIZE, _NEWCOMER_CROWDING = 48, 32, 2
 _PASSES = 4
 _MAX_REPEATS = 8
 _HELD_OUT_EVERY = 6
@@ -18,6 +22,39 @@ def random_numbers(first: int, count: int) -> Hashes:
     values = (values ^ values >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
     values = (values ^ values >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
     return values ^ values >> np.uint64(31)
+
+
+class Plan:
+    """The steps for a run of lessons, gathered so that one call of the kernel can take them."""
+
+    def __init__(self, first_lesson: int, most_lessons: int) -> None:
+        numbers = random_numbers(first_lesson * _NEWCOMER_REHEARSALS, most_lessons * _NEWCOMER_REHEARSALS)
+        self._draws = iter(numbers.reshape(-1, _NEWCOMER_REHEARSALS) >> np.uint64(34))
+        self.clear()
+
+    def clear(self) -> None:
+        self.texts: list[bytes] = []
+        self.classes: list[int] = []
+        self.crowding: list[float] = []
+        self.actions: list[int] = []
+
+    def add_lesson(self, text: bytes, class_id: int, actions: int, crowding: float) -> None:
+        self.texts.append(text)
+        self.classes.append(class_id)
+        self.crowding.append(crowding)
+        self.actions.append(actions)
+
+    def add_rehearsals(self, members: list[tuple[int, list[Example]]], mean_size: float, taught_size: int) -> None:
+        """Draws a class first, so that a flood of lessons about one cannot wash out the others."""
+        newcomer = taught_size <= _NEWCOMER_SIZE and mean_size > _NEWCOMER_CROWDING * taught_size
+        count = _NEWCOMER_REHEARSALS if newcomer else _REHEARSALS
+        classes = len(members)
+        for draw in next(self._draws)[:count].tolist():
+            class_id, examples = members[draw % classes]
+            self.texts.append(examples[draw // classes % len(examples)].text)
+            self.classes.append(class_id)
+            self.crowding.append(mean_size / len(examples))
+        self.actions += [LEARN] * count
 
 
 def fit_steps(classes: Integers) -> Integers:

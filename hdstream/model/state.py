@@ -19,10 +19,9 @@ from hdstream.model.compiled import Codes
 from hdstream.model.encoder import EMPTY_KEY, encode, to_utf8
 from hdstream.model.memory import MAX_LESSONS, Example, Lesson, Memory, Source
 from hdstream.model.prototypes import Prototypes
-from hdstream.model.rule import COUNT, LEARN, OBSERVE, RULE_VERSION
-from hdstream.model.schedule import fit_steps, random_numbers
+from hdstream.model.rule import COUNT, LEARN, OBSERVE, RULE_VERSION, target_scores
+from hdstream.model.schedule import Plan, fit_steps
 
-REHEARSALS = 8
 TRAINING = Source(by="training", sampled=True)
 
 OnProgress = Callable[[int, int], None]  # steps done, steps in all
@@ -74,41 +73,48 @@ class State:
     def teach(self, feedback: Sequence[Feedback]) -> list[Outcome]:
         """Learns each lesson and rehearses after it. The result does not depend on how lessons are batched."""
         self.check_can_learn()
-        outcomes, plan = [], _Plan()
-        numbers = random_numbers(self.lesson_count * REHEARSALS, len(feedback) * REHEARSALS).reshape(-1, REHEARSALS)
-        draws = zip((numbers >> np.uint64(32)).tolist(), (numbers & np.uint64(0xFFFFFFFF)).tolist(), strict=True)
-        for (_, label, source, may_add_label), (key, text) in zip(
-            feedback, identify([item.text for item in feedback]), strict=True
-        ):
-            refusal = Outcome.EMPTY_TEXT if key == EMPTY_KEY else self._refusal(label, may_add_label)
-            if refusal:
-                outcomes.append(refusal)
-                continue
-            if label not in self.classes.known:
-                self._carry_out(plan)
-                self.set_classes(self.classes.adding([label]))
-            class_id = self.classes.known[label]
-            assert class_id is not None
-            earlier = self.memory.by_key.get(key)
-            lessons = earlier.lessons if earlier else ()
-            if lessons and lessons[-1].class_id == class_id and lessons[-1].source.by == source.by:
-                outcomes.append(Outcome.DUPLICATE)
-                continue
-            outcomes.append(Outcome.APPLIED)
-            if earlier is None:
-                plan.add(text, class_id, COUNT | LEARN | OBSERVE * (len(self.candidates) > 1), source.sampled)
-            elif earlier.class_id != class_id:
-                plan.add(text, class_id, LEARN)
-            lessons = (*lessons[:1], *lessons[1:][2 - MAX_LESSONS :], Lesson(class_id, source))
-            self.memory.put(Example(key, self.lesson_count, text, lessons))
-            self.lesson_count += 1
-            self.evicted += self.memory.evict()
-            if self.memory.by_class.keys() != self._taught:
-                self._carry_out(plan)
-                self._list_candidates()
-            plan.rehearse(self._members, *next(draws))
-        self._carry_out(plan)
+        plan = Plan(self.lesson_count, len(feedback))
+        sampled: list[bool] = []
+        identities = identify([item.text for item in feedback])
+        outcomes = [self._take(item, *identity, plan, sampled) for item, identity in zip(feedback, identities, strict=True)]
+        self._carry_out(plan, sampled)
         return outcomes
+
+    def _take(self, feedback: Feedback, key: int, text: bytes, plan: Plan, sampled: list[bool]) -> Outcome:
+        _, label, source, may_add_label = feedback
+        if key == EMPTY_KEY:
+            return Outcome.EMPTY_TEXT
+        if label not in self.classes.known:
+            if not may_add_label:
+                return Outcome.UNKNOWN_LABEL
+            if len(self.classes.names) == MAX_CLASSES:
+                return Outcome.TOO_MANY_LABELS
+            self._carry_out(plan, sampled)
+            self.set_classes(self.classes.adding([label]))
+        class_id = self.classes.known[label]
+        if class_id is None:
+            return Outcome.RETIRED_LABEL
+        earlier = self.memory.by_key.get(key)
+        lessons = earlier.lessons if earlier else ()
+        if lessons and lessons[-1].class_id == class_id and lessons[-1].source.by == source.by:
+            return Outcome.DUPLICATE
+
+        lessons = (*lessons[:1], *lessons[1:][2 - MAX_LESSONS :], Lesson(class_id, source))
+        self.memory.put(Example(key, self.lesson_count, text, lessons))
+        self.lesson_count += 1
+        self.evicted += self.memory.evict()
+
+        mean_size, size = len(self.memory) / len(self.memory.by_class), len(self.memory.by_class[class_id])
+        actions = LEARN if earlier else COUNT | LEARN
+        if not earlier and len(self.candidates) > 1:
+            actions |= OBSERVE
+            sampled.append(source.sampled)
+        plan.add_lesson(text, class_id, actions, mean_size / size)
+        if self._members_version != self.memory.class_changes:
+            self._carry_out(plan, sampled)
+            self._list_candidates()
+        plan.add_rehearsals(self._members, mean_size, size)
+        return Outcome.APPLIED
 
     @classmethod
     def fitted(
@@ -127,10 +133,12 @@ class State:
 
     def _fit(self, examples: Sequence[Example], on_progress: OnProgress | None) -> None:
         vectors = encode([example.text for example in examples])
-        steps = fit_steps(np.array([example.class_id for example in examples]))
+        classes = np.array([example.class_id for example in examples])
+        steps = fit_steps(classes)
+        targets = target_scores(len(examples) / len(self.candidates) / np.maximum(np.bincount(classes), 1))
         observed, done = [], 0
         for part in np.array_split(steps, min(100, 1 + len(steps) // 20_000)):
-            observed.append(self.prototypes.train(vectors, part, self.candidates))
+            observed.append(self.prototypes.train(vectors, part, targets[part[:, 1]], self.candidates))
             done += len(part)
             if on_progress:
                 on_progress(done, len(steps))
@@ -140,55 +148,20 @@ class State:
             self.calibration = Calibration().observing(np.concatenate(observed), sampled)
         self.evicted = self.memory.evict()
 
-    def _refusal(self, label: str, may_add_label: bool) -> Outcome | None:
-        if label in self.classes.known:
-            return Outcome.RETIRED_LABEL if self.classes.known[label] is None else None
-        if not may_add_label:
-            return Outcome.UNKNOWN_LABEL
-        return Outcome.TOO_MANY_LABELS if len(self.classes.names) == MAX_CLASSES else None
-
     def _list_candidates(self) -> None:
         """A class without examples is never predicted, and has nothing to rehearse."""
-        self._taught = set(self.memory.by_class)
-        self.candidates: Codes = np.array(sorted(self._taught), np.uint32)
-        self._members = [(class_id, self.memory.by_class[class_id]) for class_id in sorted(self._taught)]
+        self._members = sorted(self.memory.by_class.items())
+        self._members_version = self.memory.class_changes
+        self.candidates: Codes = np.array([class_id for class_id, _ in self._members], np.uint32)
 
-    def _carry_out(self, plan: "_Plan") -> None:
+    def _carry_out(self, plan: Plan, sampled: list[bool]) -> None:
         if plan.texts:
             steps = np.stack([np.arange(len(plan.texts)), plan.classes, plan.actions], axis=1)
-            observed = self.prototypes.train(encode(plan.texts), steps, self.candidates)
-            self.calibration = self.calibration.observing(observed, np.array(plan.sampled, np.bool_))
+            targets = target_scores(np.array(plan.crowding))
+            observed = self.prototypes.train(encode(plan.texts), steps, targets, self.candidates)
+            self.calibration = self.calibration.observing(observed, np.array(sampled, np.bool_))
             plan.clear()
-
-
-class _Plan:
-    """Steps that wait to be taken together."""
-
-    def __init__(self) -> None:
-        self.clear()
-
-    def clear(self) -> None:
-        self.texts: list[bytes] = []
-        self.classes: list[int] = []
-        self.actions: list[int] = []
-        self.sampled: list[bool] = []  # of the steps that observe
-
-    def add(self, text: bytes, class_id: int, actions: int, sampled: bool = False) -> None:
-        self.texts.append(text)
-        self.classes.append(class_id)
-        self.actions.append(actions)
-        if actions & OBSERVE:
-            self.sampled.append(sampled)
-
-    def rehearse(
-        self, members: list[tuple[int, list[Example]]], class_draws: list[int], example_draws: list[int]
-    ) -> None:
-        """Draws a class first, so that a flood of lessons about one cannot wash out the others."""
-        for class_draw, example_draw in zip(class_draws, example_draws, strict=True):
-            class_id, examples = members[class_draw % len(members)]
-            self.texts.append(examples[example_draw % len(examples)].text)
-            self.classes.append(class_id)
-        self.actions += [LEARN] * REHEARSALS
+            sampled.clear()
 
 
 def identify(texts: Sequence[str]) -> list[tuple[int, bytes]]:

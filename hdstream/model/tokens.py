@@ -8,20 +8,20 @@ import numpy as np
 from numpy import uint64
 
 from hdstream.model.characters import COUNT_BITS, EXPANDS, KIND_SHIFT, LETTER, MARK, SPACE, CharacterTable
-from hdstream.model.compiled import Bytes, Codes, Hashes, step
+from hdstream.model.compiled import Bytes, Codes, Hashes, Masks, step
 
 MAX_CHARACTERS = 4096
 BUFFER_LENGTH = MAX_CHARACTERS + (1 << COUNT_BITS) + 2  # the last character may expand past the limit
+MULTIPLIER = uint64(0xD6E8FEB86659FD93)
 
 _BLANK = SPACE << KIND_SHIFT | ord(" ")
-_MULTIPLIER = uint64(0xD6E8FEB86659FD93)
 
 
 @step
 def scramble(value: uint64) -> uint64:
     """Spreads every input bit over the whole result. Stored models depend on it, so it can never change."""
-    value = (value ^ (value >> uint64(32))) * _MULTIPLIER
-    return (value ^ (value >> uint64(32))) * _MULTIPLIER
+    value = (value ^ (value >> uint64(32))) * MULTIPLIER
+    return (value ^ (value >> uint64(32))) * MULTIPLIER
 
 
 @step
@@ -59,22 +59,31 @@ def normalise(data: Bytes, start: int, end: int, table: CharacterTable, characte
 
 
 @step
-def tokenise(characters: Codes, length: int, hashes: Hashes, starts: Codes) -> int:
-    """Splits into words, signs and ideographs, and returns their number. Tokens are numbered from 1.
+def join(characters: Codes, length: int, joins: Masks) -> None:
+    """Sets all bits of `joins` where a character continues the token before it, and none elsewhere."""
+    joins[0] = joins[length] = 0
+    for position in range(length - 1):
+        before, kind = characters[position] >> KIND_SHIFT, characters[position + 1] >> KIND_SHIFT
+        in_word = (kind == LETTER) & ((before == LETTER) | (before == MARK))
+        joins[position + 1] = -np.int8(in_word | ((kind == MARK) & (before != SPACE)))
 
-    Token `n` runs from `starts[n]` to the next blank or to `starts[n + 1]`.
+
+@step
+def tokenise(characters: Codes, length: int, joins: Masks, hashes: Hashes, firsts: Codes, lasts: Codes) -> int:
+    """Splits into words, signs and ideographs, and returns their number.
+
+    Token `n` runs from `firsts[n]` to `lasts[n]`, and its hash is `hashes[lasts[n]]`.
     """
-    count, token_kind, running = 0, SPACE, uint64(0)
+    count, running = 0, uint64(0)
     for position in range(length):
-        character = characters[uint64(position)]
-        kind = int(character) >> KIND_SHIFT
-        continues = np.int64(((kind == LETTER) & (token_kind == LETTER)) | ((kind == MARK) & (token_kind != SPACE)))
-        visible = np.int64(kind != SPACE)
-        starts[uint64(count + 1)] = position
-        count += visible & ~continues
-        running = ((running & uint64(-continues)) ^ uint64(character)) * _MULTIPLIER
-        running ^= running >> uint64(29)
-        hashes[uint64(count & -visible)] = running
-        token_kind = kind + ((token_kind - kind) & -continues)
-    starts[uint64(count + 1)] = length
+        character, joined = characters[position], np.int64(joins[position])
+        running &= uint64(joined)
+        running = (running << uint64(23) | running >> uint64(41)) + uint64(character) * MULTIPLIER
+        hashes[position] = running
+        firsts[uint64(count)] = position
+        count += (character != _BLANK) & ~joined
+    firsts[count] = length
+    for token in range(count):
+        last = uint64(firsts[token + 1] - 1)
+        lasts[token] = last - uint64(characters[last] == _BLANK)
     return count
