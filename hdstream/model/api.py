@@ -88,8 +88,7 @@ class Model:
         texts = _listed(texts, "texts")
         with self._lock:
             class_ids, _ = choose(self.state, *self._device.rank(self.state, texts, False))
-            names = self.state.classes.names_or_none
-        return [names[class_id] for class_id in class_ids.tolist()]
+            return self.state.classes.name_each(class_ids.tolist())
 
     def classify(
         self, texts: Iterable[str], thresholds: Thresholds = _USUAL_THRESHOLDS, *, scores: bool = False

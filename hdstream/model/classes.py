@@ -64,6 +64,10 @@ class Classes(msgspec.Struct, frozen=True, dict=True):
         """The names, then None, which is what the id -1 (no class) selects."""
         return (*self.names, None)
 
+    def name_each(self, class_ids: Iterable[int]) -> list[str | None]:
+        names = self.names_or_none
+        return [names[class_id] for class_id in class_ids]
+
     def settings_by_id(self, by_label: Mapping[str, _Setting]) -> dict[int, _Setting]:
         """Settings follow a class through a rename, unless its new name has its own."""
         renamed = {name: class_id for name, class_id in self.former_names.items() if name not in self.current}

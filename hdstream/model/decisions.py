@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hdstream.errors import ConfigError
+from hdstream.model.classes import Classes
 from hdstream.model.compiled import Floats, Hashes, Integers
 from hdstream.model.encoder import EMPTY_KEY
 from hdstream.model.prototypes import Ranking
@@ -48,8 +49,8 @@ class Thresholds:
 class Decisions:
     """A batch's decisions, by column. The label is the best guess even where there is a reason to abstain."""
 
-    names: tuple[str | None, ...]  # by class id; the last is None, for a model that has no examples
-    class_ids: Integers
+    classes: Classes
+    class_ids: Integers  # -1 while the model has no examples
     confidence_array: NDArray[np.float64]
     reason_codes: NDArray[np.uint8]  # places in REASONS
     version: int
@@ -63,7 +64,7 @@ class Decisions:
 
     @cached_property
     def labels(self) -> list[str | None]:
-        return [self.names[class_id] for class_id in self.class_ids.tolist()]
+        return self.classes.name_each(self.class_ids.tolist())
 
     @cached_property
     def confidences(self) -> list[float]:
@@ -73,6 +74,11 @@ class Decisions:
     @cached_property
     def reasons(self) -> list[str | None]:
         return [REASONS[code] for code in self.reason_codes.tolist()]
+
+    def thousandths(self) -> list[int]:
+        """The confidences as they are written out: rounded down, so that none seems to meet a threshold it missed."""
+        thousandths: list[int] = (self.confidence_array * 1000).astype(np.int64).tolist()
+        return thousandths
 
 
 def choose(state: State, keys: Hashes, ranking: Ranking) -> tuple[Integers, list[int]]:
@@ -106,4 +112,4 @@ def decide(
     if keep_scores:
         columns = np.array(list(state.classes.current.values()), np.int64)
         scores = np.where(np.isin(columns, state.candidates), ranking.scores[:, columns], np.float32(-np.inf))
-    return Decisions(state.classes.names_or_none, class_ids, confidences, reasons, version, scores)
+    return Decisions(state.classes, class_ids, confidences, reasons, version, scores)

@@ -68,13 +68,17 @@ class Revision:
 
 
 def selected(state: State, selector: Selector) -> Iterator[tuple[Example, Lesson]]:
-    return ((example, lesson) for example in state.memory for lesson in example.lessons if selector.picks(example, lesson))
+    return (
+        (example, lesson) for example in state.memory for lesson in example.lessons if selector.picks(example, lesson)
+    )
 
 
 def undoing(state: State, selector: Selector) -> Revision:
     """Removes the lessons picked. An example goes back to its label before them."""
     return Revision(
-        state, state.classes, lambda example: tuple(each for each in example.lessons if not selector.picks(example, each))
+        state,
+        state.classes,
+        lambda example: tuple(each for each in example.lessons if not selector.picks(example, each)),
     )
 
 
@@ -99,5 +103,7 @@ def retiring(state: State, label: str) -> Revision:
     return Revision(
         state,
         classes,
-        lambda example: () if example.class_id == old else tuple(each for each in example.lessons if each.class_id != old),
+        lambda example: (
+            () if example.class_id == old else tuple(each for each in example.lessons if each.class_id != old)
+        ),
     )

@@ -76,7 +76,9 @@ class State:
         plan = Plan(self.lesson_count, len(feedback))
         sampled: list[bool] = []
         identities = identify([item.text for item in feedback])
-        outcomes = [self._take(item, *identity, plan, sampled) for item, identity in zip(feedback, identities, strict=True)]
+        outcomes = [
+            self._take(item, *identity, plan, sampled) for item, identity in zip(feedback, identities, strict=True)
+        ]
         self._carry_out(plan, sampled)
         return outcomes
 

@@ -1,0 +1,3 @@
+from hdstream.cli import main
+
+main(prog_name="hdstream")

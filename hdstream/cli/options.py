@@ -1,0 +1,80 @@
+"""Arguments and options that several commands share, and reading the files that they name."""
+
+import re
+import time
+from collections.abc import Callable, Iterator, Sequence
+from datetime import datetime
+from functools import wraps
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from hdstream.cli.terminal import progress
+from hdstream.formats.datafiles import Columns, read_examples
+
+_Command = TypeVar("_Command", bound=Callable[..., Any])
+
+FILE = click.Path(path_type=Path)
+
+device_option = click.option("--device", type=click.Choice(["auto", "cpu", "cuda"]), default="auto", show_default=True)
+
+
+def column_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Gives the command `columns`."""
+
+    @click.option("--text-column", multiple=True, metavar="NAME", help="Column or key with the text. Repeatable.")
+    @click.option("--label-column", metavar="NAME", help="Column or key with the label.")
+    @wraps(command)
+    def with_columns(text_column: tuple[str, ...], label_column: str | None, **arguments: object) -> None:
+        command(columns=Columns(text_column, label_column), **arguments)
+
+    return with_columns
+
+
+def config_argument(command: Callable[..., None]) -> Callable[..., None]:
+    """Gives the command `config`, loaded and checked."""
+
+    @click.argument("config", type=FILE)
+    @wraps(command)
+    def with_config(config: Path, **arguments: object) -> None:
+        from hdstream.stream.config import Config
+
+        command(config=Config.load(config), **arguments)
+
+    return with_config
+
+
+class Moment(click.ParamType):
+    """A time, in milliseconds since 1970."""
+
+    name = "time"
+
+    def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> int:
+        if ago := re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([smhd])", value.strip().lower()):
+            return int((time.time() - float(ago[1]) * {"s": 1, "m": 60, "h": 3600, "d": 86400}[ago[2]]) * 1000)
+        try:
+            return round(datetime.fromisoformat(value.strip().upper()).timestamp() * 1000)
+        except (ValueError, OverflowError):
+            self.fail(
+                f"{value!r} is not a time; write 90m, 2h or 3d for so long ago, or 2027-01-31T14:05 (local) or 2027-01-31T14:05Z"
+            )
+
+
+def time_range_options(command: _Command) -> _Command:
+    since = click.option("--since", type=Moment(), help="From this time: 90m, 2h, 3d ago, or ISO 8601.")
+    return since(click.option("--until", type=Moment(), help="Before this time.")(command))
+
+
+def stream_examples(paths: Sequence[Path], columns: Columns) -> Iterator[tuple[str, str]]:
+    for path in paths:
+        with progress(f"Reading {path.name}") as report:
+            yield from read_examples(path, columns, lambda done, path=path: report(done, path.stat().st_size))  # type: ignore[misc]
+
+
+def load_examples(paths: Sequence[Path], columns: Columns) -> tuple[list[str], list[str]]:
+    texts, labels = [], []
+    for text, label in stream_examples(paths, columns):
+        texts.append(text)
+        labels.append(label)
+    return texts, labels

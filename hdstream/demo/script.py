@@ -1,0 +1,140 @@
+"""What the demo does: stream messages, answer some with feedback, and score the model on messages never taught."""
+
+import asyncio
+import random
+import time
+from collections import Counter, deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import msgspec
+
+from hdstream.errors import DataError
+from hdstream.model.state import identify
+from hdstream.stream.config import Config
+from hdstream.stream.embedded import EmbeddedBroker, EmbeddedCluster
+from hdstream.stream.outbox import Outbox
+from hdstream.stream.routed import RoutedBatch, RoutedRecord
+from hdstream.stream.router import Router
+from hdstream.stream.standalone import StandaloneApp
+
+_ROUNDS = 20
+_MAX_STREAMED, _MAX_UNSEEN = 12_000, 1000
+_MAX_CHARACTERS = 4096  # what the encoder reads
+_BYTES_IN_FLIGHT = 1_000_000  # the embedded broker drops what is beyond 5 MiB in a partition
+_PATIENCE_SECONDS = 60
+
+Labelled = list[tuple[str, str]]
+
+
+@dataclass
+class Scene:
+    """All that there is to show."""
+
+    unseen: int
+    accuracies: list[float] = field(default_factory=list)
+    topics: Counter[str] = field(default_factory=Counter)
+    recent: deque[tuple[RoutedRecord, str]] = field(default_factory=lambda: deque(maxlen=8))  # with the true label
+    corrected: int = 0
+    reviewed: int = 0
+    seeded: int = 0
+
+
+class Demo:
+    def __init__(self, examples: Labelled, seconds: float) -> None:
+        self._seconds = seconds
+        self._seeds, self._streamed, self._unseen = _split(examples)
+        self.scene = Scene(len(self._unseen))
+        self._delivered: list[RoutedRecord] = []
+
+    async def play(self, show: Callable[[], None]) -> None:
+        broker = EmbeddedBroker()
+        config = Config.from_dict(
+            {
+                "name": "demo",
+                "labels": [label for _, label in self._seeds],
+                "kafka": {"brokers": broker.address},
+                "input": {"topics": ["demo.messages"]},
+                "web": {"port": 0},
+            }
+        )
+        self._names, self._outbox = config.names(), Outbox(EmbeddedCluster(config))
+        app = StandaloneApp("demo")
+        self._router = Router(app, config, EmbeddedCluster)
+        self._router.on_routed(self._on_routed)
+        async with app.running():
+            playing = asyncio.create_task(self._rounds(show))
+            playing.add_done_callback(lambda _: app.ending.set())
+            await app.ending.wait()
+            if playing.done():
+                playing.result()
+            playing.cancel()
+
+    async def _rounds(self, show: Callable[[], None]) -> None:
+        await self._until(lambda: not self._router.unreadiness())
+        await self._teach([{"text": text, "label": label} for text, label in self._seeds])
+        self.scene.seeded = len(self._seeds)
+        await self._score()
+        started, rounds = time.monotonic(), min(_ROUNDS, len(self._streamed))
+        for number in range(rounds):
+            lessons = []
+            for record, truth in await self._route(self._streamed[number::rounds]):
+                self.scene.topics[record.topic] += 1
+                self.scene.recent.append((record, truth))
+                if record.reason or record.label != truth:
+                    lessons.append({"id": record.id, "label": truth, "by": "demo"})
+                    self.scene.reviewed += bool(record.reason)
+                    self.scene.corrected += not record.reason
+            await self._teach(lessons)
+            await self._score()
+            show()
+            await asyncio.sleep(started + self._seconds * (number + 1) / rounds - time.monotonic())
+
+    async def _score(self) -> None:
+        right = sum(record.label == truth for record, truth in await self._route(self._unseen))
+        self.scene.accuracies.append(right / len(self._unseen))
+
+    async def _route(self, examples: Labelled) -> list[tuple[RoutedRecord, str]]:
+        self._delivered, sent = [], 0
+        while sent < len(examples):
+            part, size = [], 0
+            while sent < len(examples) and size < _BYTES_IN_FLIGHT:
+                part.append((self._names.inputs[0], examples[sent][0].encode(), b"%d" % sent, 0, []))
+                size, sent = size + len(part[-1][1]), sent + 1
+            await asyncio.to_thread(self._outbox.deliver, part)
+            await self._until(lambda sent=sent: len(self._delivered) >= sent)
+        return [(record, examples[int(record.key or 0)][1]) for record in self._delivered]
+
+    async def _teach(self, lessons: list[dict[str, str]]) -> None:
+        def answered() -> float:
+            return sum(self._router.metrics.read("feedback").values())
+
+        expected = answered() + len(lessons)
+        records = [(self._names.feedback[0], msgspec.json.encode(lesson), b"", 0, []) for lesson in lessons]
+        await asyncio.to_thread(self._outbox.deliver, records)
+        await self._until(lambda: answered() >= expected)
+
+    async def _until(self, condition: Callable[[], bool]) -> None:
+        async with asyncio.timeout(_PATIENCE_SECONDS):
+            while not condition():
+                await asyncio.sleep(0.005)
+
+    def _on_routed(self, batch: RoutedBatch) -> None:
+        self._delivered += batch
+
+
+def _split(examples: Labelled) -> tuple[Labelled, Labelled, Labelled]:
+    """One example of each label to start from, the stream, and a quarter that is scored but never taught."""
+    random.Random(0).shuffle(examples)
+    keys = [key for key, _ in identify([text for text, _ in examples])]
+    pairs = zip(keys, examples, strict=True)
+    distinct = {key: (text[:_MAX_CHARACTERS], label) for key, (text, label) in pairs if key}.values()
+    seeds = {label: (text, label) for text, label in distinct}
+    rest = [example for example in distinct if example != seeds[example[1]]]
+    if len(seeds) < 2 or len(rest) < 4:
+        raise DataError(
+            f"the demo needs at least 2 labels and 4 more distinct texts than labels; "
+            f"found {len(seeds)} and {len(distinct)}"
+        )
+    unseen = min(len(rest) // 4, _MAX_UNSEEN)
+    return list(seeds.values()), rest[unseen : unseen + _MAX_STREAMED], rest[:unseen]

@@ -1,0 +1,1 @@
+"""Scores, cross-validation, baselines and the report."""

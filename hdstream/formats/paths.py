@@ -1,0 +1,64 @@
+"""Field paths into decoded records: `body`, `after.subject`, `comments[0].text`, `comments[*].text`, `["a.b"]`."""
+
+import re
+from collections.abc import Sequence
+
+from hdstream.errors import ConfigError
+
+MAX_DEPTH = 32
+EVERY = slice(None)
+
+Step = str | int | slice
+
+_STEP = re.compile(r'(?:^|(?<=.)\.)([^.\[\]]+)|\.?\[(?:(-?\d{1,9})|"([^"]*)"|\*?)\]')
+
+
+class NotTextError(ValueError):
+    """The field holds something that has no text: an object, or bytes that are not UTF-8."""
+
+
+def parse_path(path: str) -> tuple[Step, ...]:
+    steps: list[Step] = []
+    position = 0
+    while position < len(path) or not steps:
+        match = _STEP.match(path, position)
+        if not match or len(steps) == MAX_DEPTH:
+            raise ConfigError(
+                f"{path!r} is not a field path; expected up to {MAX_DEPTH} steps, as in 'ticket.comments[*].body'"
+            )
+        name, index, quoted = match.groups()
+        steps.append(name or quoted if (name or quoted) is not None else EVERY if index is None else int(index))
+        position = match.end()
+    return tuple(steps)
+
+
+def texts_at(document: object, steps: Sequence[Step]) -> list[str] | None:
+    """The texts at a path, of which a null has none. None where the path is not there at all."""
+    found = [document]
+    for step in steps:
+        if not found:
+            break
+        reached = [child for node in found for child in _children(node, step)]
+        if not reached and not (step == EVERY and [] in found):
+            return None
+        found = reached
+    leaves = (leaf for node in found for leaf in (node if isinstance(node, list) else [node]))
+    return [_as_text(leaf) for leaf in leaves if leaf is not None]
+
+
+def _children(node: object, step: Step) -> list[object]:
+    if isinstance(step, str):
+        return [node[step]] if isinstance(node, dict) and step in node else []
+    if not isinstance(node, list):
+        return []
+    return node if isinstance(step, slice) else node[step : step + 1 or None]
+
+
+def _as_text(leaf: object) -> str:
+    if isinstance(leaf, str):
+        return leaf
+    if isinstance(leaf, bytes):
+        return leaf.decode()
+    if isinstance(leaf, dict | list):
+        raise NotTextError
+    return str(leaf)

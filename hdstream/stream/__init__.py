@@ -1,0 +1,1 @@
+"""Agents, the batch channel, the journal, topics and metrics. The only home of Faust and Kafka."""

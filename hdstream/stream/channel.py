@@ -1,0 +1,65 @@
+"""The Faust channel that agents read batches from.
+
+Faust's own topics commit a record whose agent raised or whose send failed, and cost some 240 µs a record. This
+channel has no queue, since Faust clears queues on a rebalance: each step of the agent's loop takes a batch from the source.
+"""
+
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Self, TypeVar
+
+import faust
+from faust.types import AppT
+
+from hdstream.stream.batches import Batch
+from hdstream.stream.source import BatchSource
+
+_Result = TypeVar("_Result")
+
+
+class BatchChannel(faust.Channel[Batch]):
+    def __init__(self, app: AppT, name: str) -> None:
+        super().__init__(app)
+        self.source: BatchSource | None = None
+        self._name = name
+        self._thread = ThreadPoolExecutor(1, f"hdstream-{name}")
+        self._decided = asyncio.Event()  # either opened or closed
+        self._closed = False
+        self.drained = asyncio.Event()
+
+    def open(self, source: BatchSource) -> None:
+        self.source = source
+        self._decided.set()
+
+    def close(self) -> None:
+        """Ends the agent's loop after the batch in hand."""
+        self._closed = True
+        self._decided.set()
+
+    async def call(self, function: Callable[..., _Result], *arguments: object) -> _Result:
+        """Runs on the source's thread, which leaves the event loop to the host's agents."""
+        return await asyncio.wrap_future(self._thread.submit(function, *arguments))
+
+    async def release(self) -> None:
+        try:
+            if self.source:
+                await self.call(self.source.close)
+        finally:
+            self._thread.shutdown(wait=False)
+
+    def clone(self, **_: Any) -> Self:
+        return self
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Batch:  # type: ignore[override]
+        await self._decided.wait()
+        while self.source and not self._closed:
+            if batch := await self.call(self.source.take):
+                return batch
+        raise StopAsyncIteration
+
+    def __str__(self) -> str:
+        return self._name

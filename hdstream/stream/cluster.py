@@ -1,0 +1,199 @@
+"""Kafka clients with the settings that the guarantees rest on, and the administration that a router needs."""
+
+import logging
+import time
+from collections.abc import Iterable, Mapping
+from contextlib import closing
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, TopicCollection, TopicPartition
+from confluent_kafka.admin import AdminClient, ConfigResource, ResourceType
+from confluent_kafka.cimpl import NewTopic
+
+from hdstream.errors import ClusterError, ConfigError
+from hdstream.stream.config import Config
+
+TIMEOUT_SECONDS = 15.0
+
+_BROKER_DEFAULT = -1
+_LEADER_FAULTS = (
+    KafkaError.NOT_LEADER_FOR_PARTITION,
+    KafkaError.LEADER_NOT_AVAILABLE,
+    KafkaError.OFFSET_NOT_AVAILABLE,
+    KafkaError.UNKNOWN_TOPIC_OR_PART,
+    KafkaError._UNKNOWN_PARTITION,
+)
+_TUNING = {
+    "client.id": "hdstream",
+    "log_level": 2,  # librdkafka's own log is a flood while a broker is away; `_on_error` reports that instead
+    "allow.auto.create.topics": False,  # a topic made by accident would lack the settings that it needs
+    "reconnect.backoff.max.ms": 2000,
+    "socket.nagle.disable": True,
+}
+_CONSUMER_TUNING = {
+    "fetch.queue.backoff.ms": 10,
+    "fetch.wait.max.ms": 200,
+    "fetch.max.bytes": 2 << 20,  # with the next two, this bounds memory however long the backlog is
+    "queued.max.messages.kbytes": 16 << 10,
+    "queued.min.messages": 30_000,
+}
+_GROUP_TUNING = {
+    "partition.assignment.strategy": "cooperative-sticky",
+    "session.timeout.ms": 10_000,
+    "heartbeat.interval.ms": 1000,
+}
+_PRODUCER_TUNING = {"linger.ms": 50, "queue.buffering.max.kbytes": 128 << 10, "partitioner": "murmur2_random"}
+_CONSUMER_RULES = {"enable.auto.commit": False, "enable.auto.offset.store": False, "isolation.level": "read_committed"}
+_PRODUCER_RULES = {"enable.idempotence": True, "message.timeout.ms": 0, "delivery.report.only.error": True}
+
+log = logging.getLogger(__name__)
+
+
+class TopicPlan(NamedTuple):
+    name: str
+    settings: Mapping[str, str]
+    partitions: int | None = None
+
+
+def describe(error: KafkaException | KafkaError) -> str:
+    cause = error.args[0] if isinstance(error, KafkaException) else error
+    return cause.str() if isinstance(cause, KafkaError) else str(cause)
+
+
+class Cluster:
+    keeps_snapshots = True
+
+    def __init__(self, config: Config) -> None:
+        brokers = config.kafka.brokers
+        self.brokers = (brokers if isinstance(brokers, str) else ",".join(brokers)) or "localhost:9092"
+        self._config = config
+        self._group_tuning: dict[str, Any] = dict(_GROUP_TUNING)
+        self._overrides: dict[str, Any] = dict(config.kafka.settings)
+        self._last_error, self._last_logged = "", 0.0
+        self._connected = False
+        self._admin = self._client(AdminClient, {}, {})
+
+    def connect(self) -> None:
+        try:
+            self._admin.list_topics(timeout=TIMEOUT_SECONDS)
+        except KafkaException as error:
+            self._admin.poll(0)
+            raise ClusterError(
+                f"cannot reach Kafka at {self.brokers} ({self._last_error or describe(error)}); "
+                "check that it runs, and the settings in [kafka]"
+            ) from None
+        self._connected = True
+
+    @cached_property
+    def _prober(self) -> Consumer:
+        return self.reader()
+
+    def serve_events(self) -> None:
+        """Keeps the idle clients' reports of a lost broker from piling up."""
+        self._admin.poll(0)
+        self._prober.poll(0)
+
+    def member(self, group: str, **tuning: Any) -> Consumer:
+        rules = {**_CONSUMER_RULES, "group.id": group, "auto.offset.reset": "earliest"}
+        consumer: Consumer = self._client(Consumer, _CONSUMER_TUNING | self._group_tuning | tuning, rules)
+        return consumer
+
+    def reader(self, **tuning: Any) -> Consumer:
+        """A consumer that joins no group, and reports a missing offset instead of skipping on."""
+        rules = {**_CONSUMER_RULES, "group.id": f"{self._config.name}.reader", "auto.offset.reset": "error"}
+        consumer: Consumer = self._client(Consumer, _CONSUMER_TUNING | tuning, rules)
+        return consumer
+
+    def producer(self, tuning: Mapping[str, Any], rules: Mapping[str, Any]) -> Producer:
+        producer: Producer = self._client(Producer, {**_PRODUCER_TUNING, **tuning}, {**_PRODUCER_RULES, **rules})
+        return producer
+
+    def partition_counts(self) -> dict[str, int]:
+        topics = self._admin.list_topics(timeout=TIMEOUT_SECONDS).topics
+        return {name: len(topic.partitions) for name, topic in topics.items()}
+
+    def create_missing(self, plans: Iterable[TopicPlan]) -> dict[str, str]:
+        """Returns, by topic, why it could not be created."""
+        present = self.partition_counts()
+        missing = {
+            plan.name: NewTopic(
+                plan.name,
+                plan.partitions or self._config.kafka.partitions or _BROKER_DEFAULT,
+                _BROKER_DEFAULT,
+                config=dict(plan.settings),
+            )
+            for plan in plans
+            if plan.name not in present
+        }
+        if not missing:
+            return {}
+        refused = {}
+        for name, future in self._admin.create_topics([*missing.values()], request_timeout=2 * TIMEOUT_SECONDS).items():
+            error = future.exception()
+            if isinstance(error, KafkaException) and error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
+                refused[name] = describe(error)
+        deadline = time.monotonic() + TIMEOUT_SECONDS
+        while unseen := missing.keys() - refused.keys() - self.partition_counts().keys():  # brokers hear of it later
+            if time.monotonic() > deadline:
+                return refused | dict.fromkeys(unseen, "it exists, but this user may not describe it")
+            time.sleep(0.05)
+        return refused
+
+    def topic_settings(self, topics: Iterable[str]) -> dict[str, dict[str, str]]:
+        """Leaves out the topics whose settings cannot be read."""
+        resources = [ConfigResource(ResourceType.TOPIC, topic) for topic in set(topics)]
+        answers = self._admin.describe_configs(resources, request_timeout=TIMEOUT_SECONDS) if resources else {}
+        return {
+            resource.name: {name: entry.value for name, entry in future.result().items()}
+            for resource, future in answers.items()
+            if not future.exception()
+        }
+
+    def topic_id(self, topic: str) -> str:
+        """Tells a topic from an earlier one of the same name."""
+        answers = self._admin.describe_topics(TopicCollection([topic]), request_timeout=TIMEOUT_SECONDS)
+        return str(answers[topic].result().topic_id)
+
+    def bounds(self, topic: str, partition: int) -> tuple[int, int]:
+        """The first offset, and the one after the last. A new or moving partition is asked again."""
+        deadline = time.monotonic() + TIMEOUT_SECONDS
+        while True:
+            try:
+                return self._prober.get_watermark_offsets(TopicPartition(topic, partition), TIMEOUT_SECONDS / 5)
+            except KafkaException as error:
+                if error.args[0].code() not in _LEADER_FAULTS or time.monotonic() > deadline:
+                    raise
+                time.sleep(0.1)
+
+    def trim(self, topic: str, offset: int) -> None:
+        """Deletes the records of partition 0 below the offset."""
+        answers = self._admin.delete_records([TopicPartition(topic, 0, offset)], request_timeout=TIMEOUT_SECONDS)
+        for future in answers.values():
+            future.result()
+
+    def start_at_end(self, group: str, topics: Iterable[str]) -> None:
+        """Commits the end of each topic that the group has never read, so that nothing after it can be skipped."""
+        counts = self.partition_counts()
+        with closing(self.member(group)) as consumer:
+            for topic in topics:
+                partitions = [TopicPartition(topic, number) for number in range(counts[topic])]
+                if all(each.offset < 0 for each in consumer.committed(partitions, TIMEOUT_SECONDS)):
+                    for each in partitions:
+                        each.offset = self.bounds(topic, each.partition)[1]
+                    consumer.commit(offsets=partitions, asynchronous=False)
+
+    def _client(self, kind: Any, tuning: Mapping[str, Any], rules: Mapping[str, Any]) -> Any:
+        """The user's settings override tuning, but not rules."""
+        settings = {**_TUNING, **tuning, **self._overrides, **rules}
+        try:
+            return kind({**settings, "bootstrap.servers": self.brokers, "error_cb": self._on_error})
+        except KafkaException as error:
+            raise ConfigError(f"[kafka]: {describe(error)}") from None
+
+    def _on_error(self, error: KafkaError) -> None:
+        if error.code() != KafkaError._ALL_BROKERS_DOWN:
+            self._last_error = error.str()
+        if self._connected and time.monotonic() > self._last_logged + 10:
+            self._last_logged = time.monotonic()
+            log.warning("Kafka: %s", error.str())

@@ -1,0 +1,150 @@
+"""A router's settings, and the messages for getting them wrong."""
+
+import difflib
+import re
+import tomllib
+from collections.abc import Mapping
+from os import PathLike
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+import msgspec
+import msgspec.inspect
+from msgspec import Meta, Struct, field
+
+from hdstream.errors import ConfigError, HdstreamError
+from hdstream.formats.records import RecordFormat, RecordReader
+from hdstream.model.classes import check_label
+from hdstream.model.decisions import Thresholds
+from hdstream.model.devices import DeviceName
+from hdstream.stream.naming import Names
+
+_Share = Annotated[float, Meta(ge=0, le=1)]
+_Some = Annotated[list[str], Meta(min_length=1)]
+
+
+class Kafka(Struct, frozen=True):
+    brokers: str | list[str] = ""
+    partitions: Annotated[int, Meta(ge=1)] | None = None
+    settings: dict[str, Any] = {}
+
+
+class Input(Struct, frozen=True):
+    topics: _Some
+    format: RecordFormat = "text"
+    text: _Some | str = []
+    start: Literal["earliest", "latest"] = "earliest"
+    max_record_bytes: Annotated[int, Meta(ge=1024, le=64 << 20)] = 1 << 20
+
+    def reader(self) -> RecordReader:
+        if self.text and self.format == "text":
+            raise ConfigError("[input] names text fields, but the format is 'text', which has none; set `format`")
+        return RecordReader(self.format, [self.text] if isinstance(self.text, str) else self.text or ["text"])
+
+
+class Feedback(Struct, frozen=True):
+    topics: _Some = []
+    allow_new_labels: bool = False
+    audit_share: _Share = 0.0
+    snapshot_seconds: Annotated[float, Meta(gt=0)] = 300.0
+
+
+class Route(Struct, frozen=True):
+    topic: str | None = None
+    min_confidence: _Share | None = None
+
+
+class Web(Struct, frozen=True):
+    host: str = "127.0.0.1"
+    port: Annotated[int, Meta(ge=0, le=65535)] = 6066
+    stall_seconds: Annotated[float, Meta(ge=2)] = 30.0
+
+
+class Config(Struct, frozen=True, kw_only=True):
+    """Make one with `Config.load(path)` or `Config.from_dict(settings)`, which check it."""
+
+    name: str
+    input: Input
+    model: str | None = None
+    labels: list[str] = []
+    device: DeviceName = "auto"
+    guarantee: Literal["at-least-once", "exactly-once"] = "at-least-once"
+    shadow: bool = False
+    min_confidence: _Share | None = None
+    target_precision: _Share | None = None
+    kafka: Kafka = field(default_factory=Kafka)
+    feedback: Feedback = field(default_factory=Feedback)
+    routes: dict[str, Route] = {}
+    web: Web = field(default_factory=Web)
+
+    @classmethod
+    def load(cls, path: str | PathLike[str]) -> Self:
+        """Reads a TOML file. Its `model` is relative to the file."""
+        try:
+            config = cls.from_dict(tomllib.loads(Path(path).read_text(encoding="utf-8-sig")))
+        except OSError as error:
+            raise ConfigError(f"{path}: cannot read the config: {error.strerror}") from None
+        except UnicodeDecodeError:
+            raise ConfigError(f"{path}: is not UTF-8 text; expected a TOML config") from None
+        except (tomllib.TOMLDecodeError, RecursionError) as error:
+            raise ConfigError(f"{path}: is not valid TOML: {error}") from None
+        except ConfigError as error:
+            raise ConfigError(f"{path}: {error}") from None
+        if config.model is None:
+            return config
+        return msgspec.structs.replace(
+            config, model=str(Path(path).absolute().parent / Path(config.model).expanduser())
+        )
+
+    @classmethod
+    def from_dict(cls, settings: Mapping[str, Any]) -> Self:
+        _check_keys(settings, msgspec.inspect.type_info(cls), "")
+        if isinstance(settings.get("model"), PathLike):
+            settings = {**settings, "model": str(settings["model"])}
+        try:
+            config = msgspec.convert(settings, cls)
+            for label in config.declared_labels:
+                check_label(label)
+            config.names().check()
+            config.thresholds()
+            config.input.reader()
+        except msgspec.ValidationError as error:
+            raise ConfigError(
+                re.sub(r"(.*) - at `\$\.(.*)`", r"\2: \1", str(error)).replace("Object", "The config")
+            ) from None
+        except HdstreamError as error:
+            raise ConfigError(str(error)) from None
+        return config
+
+    @property
+    def declared_labels(self) -> list[str]:
+        return list(dict.fromkeys([*self.labels, *self.routes]))
+
+    def names(self) -> Names:
+        chosen = {label: route.topic for label, route in self.routes.items() if route.topic is not None}
+        return Names(self.name, self.input.topics, self.feedback.topics, chosen)
+
+    def thresholds(self) -> Thresholds:
+        own = {label: route.min_confidence for label, route in self.routes.items() if route.min_confidence is not None}
+        return Thresholds(self.min_confidence, self.target_precision, own)
+
+
+def _check_keys(value: object, expected: msgspec.inspect.Type, table: str) -> None:
+    """Names the nearest key or choice, which msgspec's own messages do not."""
+    if isinstance(expected, msgspec.inspect.LiteralType) and value not in expected.values:
+        raise ConfigError(f"{table} is {value!r}, expected one of {', '.join(map(repr, expected.values))}")
+    if not isinstance(value, Mapping):
+        return
+    if isinstance(expected, msgspec.inspect.DictType):
+        for key, inner in value.items():
+            _check_keys(inner, expected.value_type, f"{table}.{key}")
+    elif isinstance(expected, msgspec.inspect.StructType):
+        fields = {each.name: each.type for each in expected.fields}
+        for key, inner in value.items():
+            if key not in fields:
+                nearest = difflib.get_close_matches(str(key).lower(), fields, n=1)
+                hint = f"did you mean {nearest[0]!r}?" if nearest else f"expected one of {', '.join(fields)}"
+                if table and not nearest and key in Config.__struct_fields__:
+                    hint = "it belongs at the top, before the first [table]"
+                raise ConfigError(f"unknown key {key!r} {f'in [{table}]' if table else 'at the top level'}; {hint}")
+            _check_keys(inner, fields[key], f"{table}.{key}".lstrip("."))

@@ -1,0 +1,54 @@
+"""Where a record goes when it cannot go to its route: review, then dead letters, then a dead letter that only points."""
+
+from confluent_kafka import KafkaError
+
+from hdstream.formats import records
+from hdstream.stream import naming
+from hdstream.stream.batches import Batch
+from hdstream.stream.naming import Names
+from hdstream.stream.outbox import TOPIC_FAULTS, Headers, Record
+from hdstream.stream.routed import stamp_of
+
+UNROUTABLE = "unroutable"
+OVERSIZED, BAD_HEADER, FAILED, REFUSED = "oversized", "bad-header", "failed", "refused"
+DEAD_LETTER_REASONS = (*records.PROBLEMS, OVERSIZED, BAD_HEADER, FAILED, REFUSED)
+
+_TOO_LARGE = (KafkaError.MSG_SIZE_TOO_LARGE, KafkaError.RECORD_LIST_TOO_LARGE)
+
+
+def dead_letter(names: Names, batch: Batch, position: int, version: int, reason: str) -> Record:
+    stamp: Headers = [
+        (naming.ID, batch.ids[position]),
+        (naming.LABEL, ""),
+        (naming.CONFIDENCE, "0.000"),
+        (naming.VERSION, str(version)),
+        (naming.REASON, reason),
+    ]
+    if reason == OVERSIZED:
+        return _pointer(names, stamp)
+    headers = batch.foreign_headers(position) + stamp
+    return names.dead_letter, batch.values[position], batch.keys[position], batch.timestamps[position], headers
+
+
+def divert(names: Names, record: Record, error: KafkaError) -> Record | None:
+    """What to write instead of a record that the broker refused. None if there is nothing left to try."""
+    topic, value, key, timestamp, headers = record
+    stamp = stamp_of(record)
+    foreign = headers[: len(headers) - len(stamp)]
+    if error.code() in TOPIC_FAULTS:
+        if topic in (names.review, names.dead_letter):
+            return None
+        return names.review, value, key, timestamp, [*foreign, *(stamp | {naming.REASON: UNROUTABLE}).items()]
+    if topic == names.dead_letter:
+        return None if is_pointer(value, key, foreign) else _pointer(names, list(stamp.items()))
+    stamp[naming.REASON] = OVERSIZED if error.code() in _TOO_LARGE else REFUSED
+    return names.dead_letter, value, key, timestamp, [*foreign, *stamp.items()]
+
+
+def is_pointer(value: bytes | None, key: bytes | None, foreign: Headers) -> bool:
+    return not (value or key or foreign)
+
+
+def _pointer(names: Names, stamp: Headers) -> Record:
+    """Only the headers, whose id says where the record itself is."""
+    return names.dead_letter, b"", None, 0, stamp

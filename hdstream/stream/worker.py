@@ -1,0 +1,211 @@
+"""One router's moving parts in one process: the clients, the replica and the threads that keep it. Knows no Faust."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from confluent_kafka import KafkaException
+
+from hdstream.errors import ClusterError, ConfigError
+from hdstream.model import file
+from hdstream.model.api import Model
+from hdstream.stream import entries
+from hdstream.stream.batches import Batch
+from hdstream.stream.blobs import MissingBlobError
+from hdstream.stream.cluster import Cluster, describe
+from hdstream.stream.config import Config
+from hdstream.stream.forwarder import Forwarder
+from hdstream.stream.keeper import Keeper
+from hdstream.stream.metrics import Metrics
+from hdstream.stream.outbox import Outbox, StoppedError, TransactionalOutbox
+from hdstream.stream.replica import Replica
+from hdstream.stream.routed import RoutedBatch
+from hdstream.stream.source import BatchSource
+from hdstream.stream.teacher import Teacher
+from hdstream.stream.topics import Topics
+
+DRAIN_SECONDS = 6.0
+
+log = logging.getLogger(__name__)
+
+
+class Deadline:
+    """A request to stop, and the time after which nothing waits for the broker any longer."""
+
+    def __init__(self) -> None:
+        self.requested = threading.Event()
+        self._at = float("inf")
+
+    def request(self) -> None:
+        self._at = min(self._at, time.monotonic() + DRAIN_SECONDS)
+        self.requested.set()
+
+    def has_passed(self) -> bool:
+        return time.monotonic() > self._at
+
+
+class Worker:
+    def __init__(self, config: Config, cluster: Cluster, model: Model, metrics: Metrics, deadline: Deadline) -> None:
+        """Blocks until the topics exist and the model is current."""
+        self._config, self._cluster, self._metrics, self._deadline = config, cluster, metrics, deadline
+        self._topics = Topics(cluster, config)
+        self._threads: list[threading.Thread] = []
+        self._reached_at = time.monotonic()
+        self._behind_since: float | None = None
+        self._chased = -1
+        self._closed = False
+        try:
+            cluster.connect()
+            self._topics.prepare()
+            self.replica = Replica(cluster, config, model, deadline.has_passed)
+            self.replica.start()
+            self._offer_first_model()
+            self._open_routing()
+            self._open_teaching()
+        except (KafkaException, MissingBlobError) as error:
+            cause = describe(error) if isinstance(error, KafkaException) else error
+            raise ClusterError(f"cannot start on Kafka at {cluster.brokers}: {cause}") from None
+        log.info("Router %s has model version %d, with %d labels", config.name, model.version, len(model.labels))
+
+    def start_threads(self, on_failure: Callable[[BaseException], None]) -> None:
+        for step, pause_seconds in ((self.replica.step, 0), (self._watch, 1), (self._keep, 0.2)):
+            arguments = step, pause_seconds, on_failure
+            self._threads.append(threading.Thread(target=self._repeat, args=arguments, daemon=True, name="hdstream"))
+            self._threads[-1].start()
+
+    def route(self, batch: Batch, for_host: bool) -> RoutedBatch | None:
+        """Returns the batch for the host once it is delivered, if that is wanted."""
+        forwarded = self._forwarder.forward(batch)
+        if for_host and self._config.guarantee == "at-least-once":
+            self._route_outbox.settle()
+            return forwarded.for_host()  # finished only after the host has had it
+        self.inputs.finish(batch, len(batch))
+        return forwarded.for_host() if for_host and self.inputs.commit() else None
+
+    def teach(self, batch: Batch) -> None:
+        self.feedback.finish(batch, self._teacher.teach(batch))
+
+    def close(self) -> None:
+        self._closed = True
+        for thread in self._threads:
+            thread.join()
+        self._teacher.finder.close()
+        self.replica.close()
+
+    def stall(self) -> str | None:
+        """Why the worker is stuck, if it is. Having nothing to do is not being stuck."""
+        since = time.monotonic() - self._config.web.stall_seconds
+        if self._reached_at < since:
+            return "Kafka does not answer"
+        if self.inputs.active_at < since:
+            return "a batch has not been delivered"
+        if self.feedback.active_at < since and self._behind_since is None:  # else it waits for a long refit
+            return "feedback has not been journalled"
+        return None
+
+    def unreadiness(self) -> str | None:
+        if self.replica.halted:
+            return self.replica.halted
+        if self._behind_since and self._behind_since < time.monotonic() - self._config.web.stall_seconds:
+            return "the model is behind the journal"
+        return self.stall() or (None if self.inputs.joined and self.feedback.joined else "joining the group")
+
+    def measure(self) -> None:
+        state, ledger, metrics = self.replica.model.state, self.replica.ledger, self._metrics
+        metrics.set("model_version", self.replica.model.version)
+        metrics.set("model_divergences", self.replica.divergences)
+        metrics.set("model_classes", len(state.classes.current))
+        metrics.set("model_examples", len(state.memory))
+        metrics.set("model_memory_bytes", state.memory.used_bytes)
+        metrics.set("feedback_frozen", self._teacher.should_wait())
+        metrics.set("snapshot_timestamp_seconds", ledger.snapshots[-1].time_ms / 1000 if ledger.snapshots else 0)
+        metrics.start_at_zero("records", ["routed", "review"], state.classes.current)
+        metrics.start_at_zero("corrections", state.classes.current)
+        metrics.start_at_zero("audits", state.classes.current, ["right", "wrong"])
+
+    def _offer_first_model(self) -> None:
+        config, replica = self._config, self.replica
+        if config.model and not replica.model.state.lesson_count:
+            data = file.read(Path(config.model))
+            file.unpack(data, config.model)
+            replica.append([entries.Install(replica.blobs.upload(data), first=True)])
+            replica.catch_up()
+        elif config.model:
+            log.info(
+                "Kafka holds this router's model, so %s is not used; `hdstream model push` replaces it", config.model
+            )
+        known = replica.model.state.classes.known
+        if any(label not in known or label not in replica.ledger.declared for label in config.declared_labels):
+            replica.append([entries.Declare(config.declared_labels)])
+            replica.catch_up()
+        if not (replica.model.labels or config.feedback.allow_new_labels):
+            raise ConfigError(
+                "there is no model and no label to learn; set `model`, or declare `labels` or [routes.LABEL] tables"
+            )
+
+    def _open_routing(self) -> None:
+        config, cluster, classes = self._config, self._cluster, self.replica.model.state.classes
+        # A shadow worker in the live group would take partitions and swallow their records.
+        group = f"{config.name}.shadow" if config.shadow else config.name
+        if not config.shadow:
+            self._topics.routes(classes)
+        tuning = {
+            "message.max.bytes": config.input.max_record_bytes,
+            "batch.size": self._topics.smallest_batch_bytes(classes),
+        }
+        if config.guarantee == "exactly-once":
+            self._route_outbox: Outbox = TransactionalOutbox(cluster, self._deadline.has_passed, tuning, group)
+        else:
+            self._route_outbox = Outbox(cluster, self._deadline.has_passed, tuning)
+        self._forwarder = Forwarder(config, self.replica.model, self._topics, self._route_outbox, self._metrics)
+        self.replica.model.classify(["load the kernels"])  # before joining: the first run compiles them
+        if config.input.start == "latest":
+            cluster.start_at_end(group, config.input.topics)
+        self.inputs = BatchSource(
+            cluster.member(group), config.input.topics, self._route_outbox, self._metrics, "input"
+        )
+
+    def _open_teaching(self) -> None:
+        config, cluster, stopping = self._config, self._cluster, self._deadline.has_passed
+        outbox = Outbox(cluster, stopping, {"message.max.bytes": config.input.max_record_bytes})
+        self._teacher = Teacher(config, cluster, self.replica, outbox, self._metrics, stopping)
+        self._keeper = Keeper(config, cluster, self._topics, self.replica, self._deadline.requested.is_set)
+        consumer, topics = cluster.member(f"{config.name}.feedback"), self._topics.names.feedback
+        self.feedback = BatchSource(consumer, topics, outbox, self._metrics, "feedback", self._teacher.should_wait)
+
+    def _repeat(
+        self, step: Callable[[], None], pause_seconds: float, on_failure: Callable[[BaseException], None]
+    ) -> None:
+        try:
+            while not self._closed:
+                step()
+                if pause_seconds and self._deadline.requested.wait(pause_seconds):
+                    return
+        except StoppedError:
+            pass
+        except Exception as error:
+            on_failure(error)
+
+    def _watch(self) -> None:
+        self._cluster.serve_events()
+        try:
+            end = self.replica.end()
+        except KafkaException:
+            return
+        self._reached_at = time.monotonic()
+        lag = max(0, end - self.replica.model.version)
+        self._metrics.set("model_lag_entries", lag)
+        # Under steady feedback it is always a little behind, so it is judged against the end of a moment ago.
+        if self._behind_since is None or self.replica.model.version >= self._chased:
+            self._behind_since, self._chased = self._reached_at if lag else None, end
+
+    def _keep(self) -> None:
+        owner = (self._topics.names.feedback[0], 0) in self.feedback.assigned
+        if owner and self._cluster.keeps_snapshots and not self.replica.halted:
+            try:
+                self._keeper.step()
+            except (KafkaException, MissingBlobError) as error:
+                log.warning("Cannot save or trim snapshots for now: %s", error)
+                self._deadline.requested.wait(10)
