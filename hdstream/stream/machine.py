@@ -39,7 +39,7 @@ class Result(NamedTuple):
 class Ledger(Struct):
     """What workers agree on besides the model. It is saved with it in each snapshot."""
 
-    positions: dict[str, int] = {}  # the highest applied offset of each feedback partition, by topic id
+    positions: dict[str, dict[int, int]] = {}  # the highest applied feedback offset, by topic id and partition
     frozen: bool = False
     freezes: int = 0  # how often lessons have stopped: for a freeze, or a model without its texts
     declared: list[str] = []
@@ -51,6 +51,9 @@ class Ledger(Struct):
     installs: list[tuple[int, int]] = []  # version, and first offset of the blob, of those that a replay may need
     blob_floor: int = 0  # the snapshots topic may be trimmed to here
     erasures: list[tuple[int, int]] = []  # version and time of those that may still be on disk
+
+    def applied(self, topic_id: str, partition: int) -> int:
+        return self.positions.get(topic_id, {}).get(partition, -1)
 
 
 class Machine:
@@ -136,10 +139,9 @@ class Machine:
         # A batch that a freeze cut in two must not go on after the resume, or its later offsets would bury the rest.
         if not self.takes_lessons or entry.freezes != self.ledger.freezes:
             return FROZEN
-        partition = f"{entry.topic_id}:{entry.partition}"
-        if entry.offset <= self.ledger.positions.get(partition, -1):
+        if entry.offset <= self.ledger.applied(entry.topic_id, entry.partition):
             return REDELIVERED
-        self.ledger.positions[partition] = entry.offset
+        self.ledger.positions.setdefault(entry.topic_id, {})[entry.partition] = entry.offset
         try:
             check_label(entry.label)
         except DataError:

@@ -7,7 +7,8 @@ tried again alone, since a refusal hits its whole batch, and is then replaced by
 import logging
 import time
 import uuid
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -77,12 +78,14 @@ class Outbox:
         self._cluster, self._given_up, self._tuning = cluster, given_up, tuning or {}
         self._parcels: list[Parcel] = []
         self._refusals: dict[tuple[str | None, bytes | None, bytes | None], KafkaError] = {}
+        self._broken: Exception | None = None
         self._producer = self._open()
 
     def send(self, parcel: Parcel) -> None:
-        self._parcels.append(parcel)
-        self._produce(parcel.records)
-        self._producer.poll(0)
+        with self._accounting():
+            self._parcels.append(parcel)
+            self._produce(parcel.records)
+            self._producer.poll(0)
 
     def deliver(self, records: list[Record]) -> None:
         self.send(Parcel(records))
@@ -90,8 +93,9 @@ class Outbox:
 
     def settle(self) -> None:
         """Returns once the broker has acknowledged everything sent."""
-        self._wait_for_acknowledgements()
-        self._report_delivery()
+        with self._accounting():
+            self._wait_for_acknowledgements()
+            self._report_delivery()
 
     def commit(self, consumer: Consumer, offsets: list[TopicPartition]) -> bool:
         self.settle()
@@ -107,6 +111,19 @@ class Outbox:
     def close(self) -> None:
         self._producer.purge()
         self._producer.flush(0)
+
+    @contextmanager
+    def _accounting(self) -> Iterator[None]:
+        """After a failure part-way, it is no longer known what arrived, so nothing more may be sent or committed."""
+        if self._broken:
+            raise self._broken
+        try:
+            yield
+        except RolledBackError:
+            raise
+        except Exception as error:
+            self._broken = error
+            raise
 
     def _open(self, **rules: Any) -> Producer:
         return self._cluster.producer(self._tuning, {"on_delivery": self._on_refusal, **rules})
@@ -124,15 +141,20 @@ class Outbox:
                     produce(topic, value, key, partition, None, None, timestamp, headers)  # faster than by keyword
                 except BufferError:
                     self._flush()
+                    if self._is_doomed():
+                        return
                     continue
                 except KafkaException as error:
                     self._refusals[topic, key, value] = error.args[0]
                 break
 
     def _flush(self) -> None:
-        while self._producer.flush(0.2):
+        while self._producer.flush(0.2) and not self._is_doomed():
             if self._given_up():
                 raise StoppedError
+
+    def _is_doomed(self) -> bool:
+        return False
 
     def _wait_for_acknowledgements(self) -> None:
         self._flush()
@@ -194,6 +216,11 @@ class TransactionalOutbox(Outbox):
         """Nothing counts as delivered before the commit."""
 
     def commit(self, consumer: Consumer, offsets: list[TopicPartition]) -> bool:
+        with self._accounting():
+            self._commit_transaction(consumer, offsets)
+        return True
+
+    def _commit_transaction(self, consumer: Consumer, offsets: list[TopicPartition]) -> None:
         try:
             self._begin()
             self._wait_for_acknowledgements()
@@ -206,7 +233,6 @@ class TransactionalOutbox(Outbox):
             raise RolledBackError from None
         self._begun = False
         self._report_delivery()
-        return True
 
     def abandon(self) -> None:
         self._parcels = []
@@ -229,6 +255,10 @@ class TransactionalOutbox(Outbox):
     def _produce(self, records: Iterable[Record]) -> None:
         self._begin()
         super()._produce(records)
+
+    def _is_doomed(self) -> bool:
+        """After one refusal the rest of a transaction is never sent, so there is nothing to wait for."""
+        return bool(self._refusals)
 
     def _abort(self) -> None:
         """A new producer with the same id ends the old one's transaction, whatever state that was left in."""

@@ -11,8 +11,9 @@ from typing import Any, TypeVar
 
 import faust
 import mode
+from confluent_kafka import KafkaException
 
-from hdstream.errors import ConfigError
+from hdstream.errors import ConfigError, HdstreamError
 from hdstream.model.api import Model
 from hdstream.stream.batches import Batch
 from hdstream.stream.channel import BatchChannel
@@ -166,11 +167,13 @@ class Router:
         await channel.drained.wait()
         try:
             await channel.release()
-        except Exception as error:
-            log.warning("Stopped before all was delivered, so some records will be read again (%r)", error)
+        except (StoppedError, HdstreamError, KafkaException):
+            log.warning("Stopped before everything was delivered; the rest will be read again")
 
 
 class _RouterService(mode.Service):
+    mundane_level = "debug"
+
     def __init__(self, router: Router) -> None:
         self._router = router
         super().__init__()

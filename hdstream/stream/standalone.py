@@ -15,6 +15,8 @@ from hdstream.stream.router import Router
 class StandaloneApp(faust.App):
     """Starts none of Faust's Kafka clients, so there is no hidden leader topic, and keeps nothing on disk."""
 
+    logger = faust.App.logger
+
     class BootStrategy(faust.App.BootStrategy):  # type: ignore[name-defined,misc]
         enable_kafka = False
 

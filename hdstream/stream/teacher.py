@@ -93,6 +93,10 @@ class Teacher:
         if not valid or self.should_wait():
             return
         self._refresh_topic_ids(batch)
+        for position in valid:  # journalled again, an erased text would be back in the journal
+            if batch.offsets[position] <= self._applied(batch.topics[position], batch.partitions[position]):
+                self._awaited[batch.ids[position]] = (REDELIVERED, self._replica.model.version)
+        valid = [position for position in valid if not self._awaited[batch.ids[position]]]
         texts = [
             text.decode()[:_MAX_TEXT_CHARACTERS] for _, text in identify([submissions[at].text or "" for at in valid])
         ]
@@ -123,13 +127,15 @@ class Teacher:
 
     def _refresh_topic_ids(self, batch: Batch) -> None:
         """Offsets that seem applied already are either redelivered, or from a new topic of the same name."""
-        positions = self._replica.ledger.positions
         firsts = dict(
             zip(zip(batch.topics[::-1], batch.partitions[::-1], strict=True), batch.offsets[::-1], strict=True)
         )
         for (topic, partition), offset in firsts.items():
-            if offset <= positions.get(f"{self._topic_ids.get(topic)}:{partition}", offset):
+            if topic not in self._topic_ids or offset <= self._applied(topic, partition):
                 self._topic_ids[topic] = self._cluster.topic_id(topic)
+
+    def _applied(self, topic: str, partition: int) -> int:
+        return self._replica.ledger.applied(self._topic_ids[topic], partition)
 
     def _on_lessons(self, run: Sequence[Logged], outcomes: list[str]) -> None:
         awaited = self._awaited
