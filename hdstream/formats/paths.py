@@ -1,7 +1,9 @@
 """Field paths into decoded records: `body`, `after.subject`, `comments[0].text`, `comments[*].text`, `["a.b"]`."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from datetime import datetime
 
 from hdstream.errors import ConfigError
 
@@ -14,7 +16,7 @@ _STEP = re.compile(r'(?:^|(?<=.)\.)([^.\[\]]+)|\.?\[(?:(-?\d{1,9})|"([^"]*)"|\*?
 
 
 class NotTextError(ValueError):
-    """The field holds something that has no text: an object, or bytes that are not UTF-8."""
+    """The field is missing or holds no text: an object, an array in an array, or bytes that are not UTF-8."""
 
 
 def parse_path(path: str) -> tuple[Step, ...]:
@@ -27,9 +29,20 @@ def parse_path(path: str) -> tuple[Step, ...]:
                 f"{path!r} is not a field path; expected up to {MAX_DEPTH} steps, as in 'ticket.comments[*].body'"
             )
         name, index, quoted = match.groups()
-        steps.append(name or quoted if (name or quoted) is not None else EVERY if index is None else int(index))
+        key = name or quoted
+        steps.append(key if key is not None else EVERY if index is None else int(index))
         position = match.end()
     return tuple(steps)
+
+
+def path_to_key(key: str) -> str:
+    return f'["{key}"]' if {*key} & {*".[]"} else key
+
+
+def text_at(document: object, paths: Sequence[Sequence[Step]]) -> str | None:
+    """The texts at all the paths, a line each. None where none of the paths is there."""
+    found = [texts for steps in paths if (texts := texts_at(document, steps)) is not None]
+    return "\n".join(text for texts in found for text in texts if text) if found else None
 
 
 def texts_at(document: object, steps: Sequence[Step]) -> list[str] | None:
@@ -48,7 +61,7 @@ def texts_at(document: object, steps: Sequence[Step]) -> list[str] | None:
 
 def _children(node: object, step: Step) -> list[object]:
     if isinstance(step, str):
-        return [node[step]] if isinstance(node, dict) and step in node else []
+        return [node[step]] if isinstance(node, (dict, Mapping)) and step in node else []
     if not isinstance(node, list):
         return []
     return node if isinstance(step, slice) else node[step : step + 1 or None]
@@ -57,8 +70,11 @@ def _children(node: object, step: Step) -> list[object]:
 def _as_text(leaf: object) -> str:
     if isinstance(leaf, str):
         return leaf
+    if isinstance(leaf, bool):
+        return "true" if leaf else "false"
+    if isinstance(leaf, int | float | datetime):
+        return str(leaf)
     if isinstance(leaf, bytes):
-        return leaf.decode()
-    if isinstance(leaf, dict | list):
-        raise NotTextError
-    return str(leaf)
+        with suppress(UnicodeDecodeError):
+            return leaf.decode()
+    raise NotTextError

@@ -7,45 +7,68 @@ from typing import Any, Literal
 
 import msgspec
 
-from hdstream.formats.paths import NotTextError, Step, parse_path, texts_at
+from hdstream.formats.paths import NotTextError, Step, parse_path, text_at
+from hdstream.formats.schemas import FramedDecoder, SchemaSource, SchemaUnavailableError, UnknownSchemaError
 
-RecordFormat = Literal["text", "json", "msgpack"]
+__all__ = [
+    "NO_TEXT_FIELD",
+    "PROBLEMS",
+    "UNDECODABLE",
+    "UNKNOWN_SCHEMA",
+    "RecordFormat",
+    "RecordReader",
+    "SchemaSource",
+    "SchemaUnavailableError",
+]
+
+RecordFormat = Literal["text", "json", "msgpack", "email", "avro", "protobuf", "json-schema"]
 
 UNDECODABLE = "undecodable"
 NO_TEXT_FIELD = "no-text-field"
-PROBLEMS = (UNDECODABLE, NO_TEXT_FIELD)
+UNKNOWN_SCHEMA = "unknown-schema"
+PROBLEMS = (UNDECODABLE, NO_TEXT_FIELD, UNKNOWN_SCHEMA)
 
 _UNREADABLE = (msgspec.DecodeError, ValueError, TypeError, RecursionError)
 _VALUES_PER_SKIM = 128  # an odd value sends this many the slow way
 _CODECS = {"json": msgspec.json, "msgpack": msgspec.msgpack}
 
 
-class _NoTextFieldError(Exception):
-    pass
-
-
 class RecordReader:
-    def __init__(self, record_format: RecordFormat, paths: Sequence[str]) -> None:
+    def __init__(self, record_format: RecordFormat, paths: Sequence[str], schemas: SchemaSource | None = None) -> None:
         self._paths = [parse_path(path) for path in paths]
-        self._skim: Callable[[Sequence[bytes]], list[str]] | None
+        self._skim: Callable[[Sequence[bytes]], list[str]] | None = None
+        self._read_one: Callable[[bytes], str] = self._read_document
         if record_format == "text":
             self._skim, self._read_one = _decode_all, bytes.decode
-        else:
+        elif record_format == "email":
+            from hdstream.formats.mail import mail_text
+
+            self._read_one = mail_text
+        elif record_format in _CODECS:
             self._decode = _CODECS[record_format].Decoder().decode
-            self._skim, self._read_one = _field_skimmer(_CODECS[record_format], self._paths), self._read_document
+            self._skim = _field_skimmer(_CODECS[record_format], self._paths)
+        else:
+            self._decode = FramedDecoder(record_format, schemas).decode
 
     def read(self, values: Sequence[bytes]) -> tuple[list[str], dict[int, str]]:
-        """Each value's text, and by position why some have none. Their text is empty."""
+        """Each value's text, and by position why some have none. Their text is empty.
+
+        Raises `SchemaUnavailableError` while the registry gives no answer; the same values can then be read again.
+        """
         texts: list[str] = []
         problems = {}
         for start in range(0, len(values), _VALUES_PER_SKIM):
             texts += self._skimmed(values[start : start + _VALUES_PER_SKIM])
         if not all(texts):
             for position in [position for position, text in enumerate(texts) if not text]:
+                value = values[position]
                 try:
-                    texts[position] = self._read_one(values[position])
-                except (_NoTextFieldError, NotTextError):
+                    # Skimming overlooks faults in other fields. Done again alone, it keeps neighbours from mattering.
+                    texts[position] = self._skimmed([value])[0] or self._read_one(value)
+                except NotTextError:
                     problems[position] = NO_TEXT_FIELD
+                except UnknownSchemaError:
+                    problems[position] = UNKNOWN_SCHEMA
                 except _UNREADABLE:
                     problems[position] = UNDECODABLE
         return texts, problems
@@ -58,11 +81,10 @@ class RecordReader:
         return [""] * len(values)
 
     def _read_document(self, value: bytes) -> str:
-        document = self._decode(value)
-        found = [texts for steps in self._paths if (texts := texts_at(document, steps)) is not None]
-        if not found:
-            raise _NoTextFieldError
-        return "\n".join(text for texts in found for text in texts if text)
+        text = text_at(self._decode(value), self._paths)
+        if text is None:
+            raise NotTextError
+        return text
 
 
 def _decode_all(values: Sequence[bytes]) -> list[str]:
@@ -75,7 +97,7 @@ def _field_skimmer(codec: Any, paths: list[tuple[Step, ...]]) -> Callable[[Seque
     plain = all(
         isinstance(step, str) and step.isprintable() and not {*step} & {*'\\"'} for steps in paths for step in steps
     )
-    if not plain or any(steps[:end] in paths for steps in paths for end in range(len(steps))):
+    if not (paths and plain) or any(steps[:end] in paths for steps in paths for end in range(len(steps))):
         return None
     names: dict[Any, str] = {key: f"field_{place}" for place, key in enumerate(keys)}
 

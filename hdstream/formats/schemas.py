@@ -1,0 +1,91 @@
+"""Values framed by a Confluent Schema Registry: a zero byte, a schema id of four bytes, then the payload."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from importlib import import_module
+from math import inf
+from typing import Protocol
+
+from hdstream.errors import ClusterError, ConfigError
+
+UNKNOWN_ID_SECONDS = 10.0
+_REMEMBERED_IDS = 4096
+_FRAME_BYTES = 5
+
+# For each format, the registry's name for its schemas and the module whose `decoder` reads it.
+SCHEMA_FORMATS = {"avro": ("AVRO", "avro"), "protobuf": ("PROTOBUF", "protobuf"), "json-schema": ("JSON", "jsonschema")}
+
+Decoder = Callable[[bytes], object]
+
+
+class SchemaUnavailableError(ClusterError):
+    """The registry gave no answer about a schema. The record may be sound: read it again later."""
+
+
+class UnknownSchemaError(Exception):
+    """The registry has no schema under the record's id."""
+
+
+@dataclass(frozen=True)
+class Schema:
+    """Protobuf texts are file descriptors in base64. Each reference, by name, comes after those that it needs."""
+
+    kind: str
+    text: str
+    references: dict[str, str] = field(default_factory=dict)
+
+
+class SchemaSource(Protocol):
+    def schema(self, schema_id: int) -> Schema | None:
+        """None if there is no such schema. Raises `SchemaUnavailableError` if that cannot be told now."""
+
+
+def missing_extra(error: ImportError) -> ConfigError:
+    return ConfigError(
+        f"reading records through a schema registry needs {error.name or 'a package'}, which is not installed; "
+        'in a clone of hdstream, run: pip install ".[registry]"'
+    )
+
+
+class FramedDecoder:
+    def __init__(self, record_format: str, source: SchemaSource | None) -> None:
+        if source is None:
+            raise ConfigError(f"the format {record_format!r} needs a schema registry, but none is set; give its URL")
+        self._source = source
+        self._kind, module = SCHEMA_FORMATS[record_format]
+        try:
+            self._decoder_for: Callable[[Schema], Decoder] = import_module(f"{__package__}.{module}").decoder
+        except ImportError as error:
+            raise missing_extra(error) from None
+        self._decoders: dict[int, tuple[Decoder, float]] = {}
+
+    def decode(self, value: bytes) -> object:
+        if len(value) < _FRAME_BYTES or value[0]:
+            raise ValueError("not framed by a schema registry")
+        schema_id = int.from_bytes(value[1:_FRAME_BYTES], signed=True)
+        decoder, expiry = self._decoders.pop(schema_id, (_unknown, -inf))
+        if expiry < time.monotonic():
+            decoder, expiry = self._look_up(schema_id)
+        # Put back last, so that a flood of odd ids pushes out its own kind and not the ids in use.
+        self._decoders[schema_id] = decoder, expiry
+        if len(self._decoders) > _REMEMBERED_IDS:
+            del self._decoders[next(iter(self._decoders))]
+        return decoder(value[_FRAME_BYTES:])
+
+    def _look_up(self, schema_id: int) -> tuple[Decoder, float]:
+        schema = self._source.schema(schema_id) if schema_id >= 0 else None
+        if schema is None:
+            return _unknown, time.monotonic() + UNKNOWN_ID_SECONDS
+        try:
+            return self._decoder_for(schema) if schema.kind == self._kind else _unusable, inf
+        except (ValueError, RecursionError):
+            return _unusable, inf
+
+
+def _unknown(_: bytes) -> object:
+    raise UnknownSchemaError
+
+
+def _unusable(_: bytes) -> object:
+    raise ValueError("the schema is of another format, or is not valid")
