@@ -4,7 +4,10 @@ import gzip
 import io
 import zlib
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
+from typing import Any
 
 from hdstream.errors import DataError
 
@@ -13,19 +16,63 @@ _BLOCK_CHARACTERS = 1 << 16
 _SAVE_AS_UTF8 = "save it as UTF-8 (in Excel: 'CSV UTF-8') or, if it is gzipped, end its name in .gz"
 
 
-def read_blocks(path: Path, gzipped: bool, on_progress: Callable[[int], None] | None) -> Iterator[str]:
-    """Every line break comes out as "\\n", so a file saved on Windows gives the same texts."""
+def format_suffix(path: Path) -> str:
+    return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
+@contextmanager
+def opened(path: Path, on_progress: Callable[[int], None] | None) -> Iterator[tuple[Any, Callable[[], None]]]:
+    """The file's bytes, unpacked if it is named .gz, and a function that reports how much of it has been read."""
+
+    def report() -> None:
+        if on_progress and disk.seekable():
+            on_progress(disk.tell())
+
     try:
-        disk = path.open("rb")
+        with path.open("rb") as disk:
+            yield gzip.GzipFile(fileobj=disk) if path.suffix.lower() == ".gz" else disk, report
+    except (gzip.BadGzipFile, EOFError, zlib.error):
+        raise DataError(
+            "is named .gz but is cut short, damaged or not gzip; copy it again or, if it is plain text, drop the .gz"
+        ) from None
     except OSError as error:
-        raise DataError(f"cannot be opened ({error.strerror}); give the path of a readable file") from None
-    with disk, io.TextIOWrapper(gzip.GzipFile(fileobj=disk) if gzipped else disk, encoding="utf-8-sig") as file:
+        raise unreadable(error) from None
+
+
+def read_blocks(path: Path, on_progress: Callable[[int], None] | None, whole_lines: bool = True) -> Iterator[str]:
+    """Every line break comes out as "\\n", so a file saved on Windows gives the same texts."""
+    with opened(path, on_progress) as (stream, report), io.TextIOWrapper(stream, encoding="utf-8-sig") as file:
         line = 1
-        while block := _read_block(file, line):
-            if on_progress and disk.seekable():
-                on_progress(disk.tell())
+        while block := _read_block(file, line, whole_lines):
+            report()
             yield block
             line += block.count("\n")
+
+
+def numbered_lines(blocks: Iterator[str]) -> Iterator[tuple[int, str]]:
+    return enumerate(chain.from_iterable(block.removesuffix("\n").split("\n") for block in blocks), 1)
+
+
+def joined_blocks(blocks: Iterator[str], max_characters: int, advice: str) -> str:
+    kept, characters = [], 0
+    for block in blocks:
+        kept.append(block)
+        characters += len(block)
+        if characters > max_characters:
+            raise DataError(f"is longer than the limit of {max_characters:,} characters; {advice}")
+    return "".join(kept)
+
+
+def unreadable(error: OSError) -> DataError:
+    return DataError(f"cannot be read ({error.strerror}); give the path of a readable file")
+
+
+@contextmanager
+def errors_naming(name: object) -> Iterator[None]:
+    try:
+        yield
+    except DataError as error:
+        raise DataError(f"{name}: {error}") from None
 
 
 def row_too_long(line: int) -> DataError:
@@ -35,18 +82,12 @@ def row_too_long(line: int) -> DataError:
     )
 
 
-def _read_block(file: io.TextIOBase, line: int) -> str:
+def _read_block(file: io.TextIOBase, line: int, whole_lines: bool) -> str:
     try:
-        block = file.read(_BLOCK_CHARACTERS) + file.readline(MAX_ROW_CHARACTERS + 1)
+        block = file.read(_BLOCK_CHARACTERS) + file.readline(MAX_ROW_CHARACTERS + 1 if whole_lines else 0)
     except UnicodeDecodeError as error:
         byte = error.object[error.start]
         raise DataError(f"is not UTF-8 text (byte {byte:#04x}, at or after line {line}); {_SAVE_AS_UTF8}") from None
-    except (gzip.BadGzipFile, EOFError, zlib.error):
-        raise DataError(
-            "is named .gz but is cut short, damaged or not gzip; copy it again or, if it is plain text, drop the .gz"
-        ) from None
-    except OSError as error:
-        raise DataError(f"cannot be read ({error.strerror}); check the disk and try again") from None
     # UTF-16 with no byte-order mark decodes without an error, into a NUL beside each letter.
     if line == 1 and "\0" in block[:2]:
         raise DataError(f"is not UTF-8 text (it starts with a NUL, as UTF-16 does); {_SAVE_AS_UTF8}")

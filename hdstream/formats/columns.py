@@ -1,7 +1,7 @@
 """Which columns of a data file, or keys of a JSON row, hold the text and the label."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 
 from hdstream.errors import DataError
 
@@ -18,6 +18,19 @@ class Columns:
 
     text: tuple[str, ...] = ()
     label: str | None = None
+
+
+Examples = Iterator[tuple[str, str]]
+
+
+@dataclass(frozen=True)
+class Request:
+    """What is asked of a file's reader. By its last row, it has put the sources of the text in `text_fields`."""
+
+    columns: Columns
+    labelled: bool
+    on_progress: Callable[[int], None] | None = None
+    text_fields: list[str] = field(default_factory=list)
 
 
 def fold(name: str) -> str:
@@ -49,26 +62,26 @@ def label_matches(names: Sequence[str], columns: Columns) -> list[str]:
     return _among(names, ["label"]) or _among(names, _OTHER_LABEL_NAMES)
 
 
-def find_text(names: Sequence[str], columns: Columns, line: int) -> list[str]:
+def find_text(names: Sequence[str], columns: Columns, place: str) -> list[str]:
     """At least one part of the text. A JSON row may leave out the others, as it may set them to null."""
     expected = columns.text or ("text", *_SUBJECT_NAMES, *_BODY_NAMES)
-    return [_only(part, names, expected, "text", line) for part in text_matches(names, columns) or [[]]]
+    return [_only(part, names, expected, "text", place) for part in text_matches(names, columns) or [[]]]
 
 
-def find_label(names: Sequence[str], columns: Columns, line: int) -> str:
+def find_label(names: Sequence[str], columns: Columns, place: str) -> str:
     expected = ("label", *_OTHER_LABEL_NAMES) if columns.label is None else (columns.label,)
-    return _only(label_matches(names, columns), names, expected, "label", line)
+    return _only(label_matches(names, columns), names, expected, "label", place)
 
 
-def require_named_text(names: Sequence[str], columns: Columns, line: int) -> None:
+def require_named_text(names: Sequence[str], columns: Columns, place: str) -> None:
     """Refuse a misspelt --text-column, which the other parts of the text would hide."""
     for wanted in columns.text:
         if not _named(names, wanted):
-            raise _absent(names, [wanted], "text", line)
+            raise _absent(names, [wanted], "text", place)
 
 
-def blank_label(name: str, line: int) -> DataError:
-    return DataError(f"line {line}: the label in {show([name])} is blank; fill it in or remove the row")
+def blank_label(name: str, place: str) -> DataError:
+    return DataError(f"{place}: the label in {show([name])} is blank; fill it in or remove the row")
 
 
 def _among(names: Sequence[str], folded: Sequence[str]) -> list[str]:
@@ -80,19 +93,19 @@ def _named(names: Sequence[str], wanted: str) -> list[str]:
     return [name for name in names if name == wanted] or _among(names, [fold(wanted)])
 
 
-def _only(matches: list[str], names: Sequence[str], expected: Sequence[str], role: str, line: int) -> str:
+def _only(matches: list[str], names: Sequence[str], expected: Sequence[str], role: str, place: str) -> str:
     if not matches:
-        raise _absent(names, expected, role, line)
+        raise _absent(names, expected, role, place)
     if len(matches) > 1:
         raise DataError(
-            f"line {line}: each of {show(matches)} could be the {role} column (columns found: {show(names)}); "
+            f"{place}: each of {show(matches)} could be the {role} column (columns found: {show(names)}); "
             f"choose with --{role}-column, or rename one"
         )
     return matches[0]
 
 
-def _absent(names: Sequence[str], expected: Sequence[str], role: str, line: int) -> DataError:
+def _absent(names: Sequence[str], expected: Sequence[str], role: str, place: str) -> DataError:
     return DataError(
-        f"line {line}: no {role} column: found {show(names)}; looked for {show(expected)}; "
+        f"{place}: no {role} column: found {show(names)}; looked for {show(expected)}; "
         f"name it with --{role}-column, or add it"
     )
