@@ -68,7 +68,9 @@ def start_kafka(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def kafka(start_kafka):
-    return start_kafka("log.retention.check.interval.ms=1000", "log.initial.task.delay.ms=0", "log.segment.delete.delay.ms=0")
+    return start_kafka(
+        "log.retention.check.interval.ms=1000", "log.initial.task.delay.ms=0", "log.segment.delete.delay.ms=0"
+    )
 
 
 @pytest.fixture

@@ -43,7 +43,11 @@ def stamp(message):
 def toml(settings, table=""):
     """Enough of TOML for a config: JSON's strings, numbers and lists are TOML's too."""
     tables = {key: value for key, value in settings.items() if isinstance(value, dict)}
-    lines = [f"{json.dumps(key)} = {json.dumps(value)}" for key, value in settings.items() if not (key in tables or value is None)]
+    lines = [
+        f"{json.dumps(key)} = {json.dumps(value)}"
+        for key, value in settings.items()
+        if not (key in tables or value is None)
+    ]
     for key, value in tables.items():
         name = f"{table}.{json.dumps(key)}".lstrip(".")
         lines += [f"[{name}]", toml(value, name)]
@@ -167,7 +171,9 @@ class Worker:
 
     def metric(self, name, **labels):
         """The sum of the series that have these labels."""
-        samples = (each for family in text_string_to_metric_families(self.get("/metrics")[1]) for each in family.samples)
+        samples = (
+            each for family in text_string_to_metric_families(self.get("/metrics")[1]) for each in family.samples
+        )
         return sum(each.value for each in samples if each.name == name and labels.items() <= each.labels.items())
 
     def stop(self):

@@ -27,7 +27,9 @@ def keys(messages):
 
 @pytest.mark.parametrize("guarantee", GUARANTEES)
 def test_each_record_arrives_once_and_intact_where_classify_says(make_router, model, tickets, guarantee):
-    router = make_router(guarantee=guarantee, kafka={"partitions": 2}, input={"format": "json", "text": ["subject", "body"]})
+    router = make_router(
+        guarantee=guarantee, kafka={"partitions": 2}, input={"format": "json", "text": ["subject", "body"]}
+    )
     sent = [
         {
             "key": b"customer-%d" % (number % 17),
@@ -80,7 +82,9 @@ def test_odd_records_are_set_aside_and_their_neighbours_routed(make_router):
         ]
     )
     by_key = {message.key(): message for message in output}
-    assert {key: (each.topic().removeprefix(router.name), stamp(each).get("reason")) for key, each in by_key.items()} == {
+    assert {
+        key: (each.topic().removeprefix(router.name), stamp(each).get("reason")) for key, each in by_key.items()
+    } == {
         None: (".route.billing", None),
         b"": (".route.billing", None),
         b"garbage": (".dead-letter", "undecodable"),
@@ -110,7 +114,9 @@ main()
 
 
 def test_a_record_that_makes_the_handler_raise_is_dead_lettered(router):
-    router.kafka.produce(router.input, [{"value": text, "partition": 0} for text in [*[BILLING] * 4, "poison", *[BILLING] * 4]])
+    router.kafka.produce(
+        router.input, [{"value": text, "partition": 0} for text in [*[BILLING] * 4, "poison", *[BILLING] * 4]]
+    )
     worker = router.start(program=[sys.executable, "-c", FAULTY_MODEL])
     output = router.route([])
     assert Counter(stamp(message).get("reason") for message in output) == {None: 8, "failed": 1}
@@ -248,7 +254,10 @@ def test_created_topics_keep_records_long_enough(make_router):
     router = make_router(partitions=None)
     router.kafka.create(router.input, retention_ms=10**10)
     router.start()
-    retention = {name.removeprefix(router.name): router.kafka.settings(name)["retention.ms"] for name in router.kafka.topics(router.name)}
+    retention = {
+        name.removeprefix(router.name): router.kafka.settings(name)["retention.ms"]
+        for name in router.kafka.topics(router.name)
+    }
     assert retention[".route.spam"] == str(10**10)
     assert {retention[each] for each in (".review", ".dead-letter", ".feedback", ".journal", ".snapshots")} == {"-1"}
     assert len(retention) == 1 + 6 + 6  # the input, the routes, and no hidden topic beside the router's own

@@ -15,7 +15,9 @@ BILLING = "I was charged twice on my credit card, please send a corrected invoic
 
 def lessons(tickets, count, start=0, **more):
     texts, labels = tickets[2:]
-    return [{"text": f"{texts[n % 200]} case {n}", "label": labels[n % 200], **more} for n in range(start, start + count)]
+    return [
+        {"text": f"{texts[n % 200]} case {n}", "label": labels[n % 200], **more} for n in range(start, start + count)
+    ]
 
 
 def label_of(router, text):
@@ -102,7 +104,10 @@ def test_undo_restores_the_replaced_label_and_then_leaves_nothing(router, cli):
     first, second = router.teach([{"text": BILLING, "label": label, "by": "ann"} for label in ("spam", "returns")])
     assert label_of(router, BILLING) == "returns"
 
-    assert "1 lesson would be undone" in cli("feedback", "undo", router.path, "--id", second["feedback"], "--dry-run").stdout
+    assert (
+        "1 lesson would be undone"
+        in cli("feedback", "undo", router.path, "--id", second["feedback"], "--dry-run").stdout
+    )
     assert label_of(router, BILLING) == "returns"
     cli("feedback", "undo", router.path, "--id", second["feedback"])
     router.agreed_model(worker)
@@ -126,7 +131,10 @@ def test_one_sources_wrong_labels_are_undone_and_the_good_ones_stay(router, tick
     router.teach([each for pair in zip(wrong, lessons(tickets, 500, by="ann"), strict=True) for each in pair])
 
     assert "500 lessons undone" in cli("feedback", "undo", router.path, "--by", "macro", "--since", since).stdout
-    kept = [json.loads(line)["by"] for line in cli("feedback", "list", router.path, "--json", "--limit", 0).stdout.splitlines()]
+    kept = [
+        json.loads(line)["by"]
+        for line in cli("feedback", "list", router.path, "--json", "--limit", 0).stdout.splitlines()
+    ]
     assert kept == ["macro"] * 20 + ["ann"] * 500
     cli("model", "pull", router.path, "-o", tmp_path / "pulled.hds")
     pulled = Model.load(tmp_path / "pulled.hds")
@@ -177,7 +185,10 @@ def test_frozen_feedback_waits_and_is_not_lost(router, tickets, cli):
         if number == 5000:
             cli("feedback", "freeze", router.path)
     producer.flush()
-    assert "without a receipt" in cli("feedback", "send", router.path, "--text", BILLING, "--label", "spam", "--wait", 1).stdout
+    assert (
+        "without a receipt"
+        in cli("feedback", "send", router.path, "--text", BILLING, "--label", "spam", "--wait", 1).stdout
+    )
     assert label_of(router, BILLING) == "billing"
     assert worker.metric("hdstream_feedback_frozen") == 1
     cli("feedback", "resume", router.path)
@@ -201,7 +212,9 @@ def test_labels_are_added_renamed_merged_and_retired_live(router, cli, tickets, 
     worker = router.start()
     gifts = [f"can you gift wrap {thing} with a ribbon and a greeting note" for thing in "abcdefghij"]
     (tmp_path / "gifts.csv").write_text("text,label\n" + "".join(f"{text},gifts\n" for text in gifts))
-    assert "10 rejected: unknown-label" in cli("feedback", "import", router.path, tmp_path / "gifts.csv", status=1).stdout
+    assert (
+        "10 rejected: unknown-label" in cli("feedback", "import", router.path, tmp_path / "gifts.csv", status=1).stdout
+    )
     cli("labels", "add", router.path, "gifts")
     assert "10 applied" in cli("feedback", "import", router.path, tmp_path / "gifts.csv").stdout
     assert label_of(router, "please gift wrap it with a ribbon") == "gifts"
@@ -219,7 +232,9 @@ def test_labels_are_added_renamed_merged_and_retired_live(router, cli, tickets, 
     assert worker.stop() == 0
     router.start()  # its config still declares spam
     listed = {row["label"]: row["topic"] for row in json.loads(cli("labels", "list", router.path, "--json").stdout)}
-    assert listed == {each: router.topic(f"route.{each}") for each in ("account", "payments", "returns", "shipping", "technical")}
+    assert listed == {
+        each: router.topic(f"route.{each}") for each in ("account", "payments", "returns", "shipping", "technical")
+    }
 
 
 def test_a_config_may_allow_new_labels(make_router):
@@ -284,12 +299,16 @@ def test_replay_routes_dead_letters_once_and_input_on_request(make_router, cli):
     router = make_router(partitions=1, input={"format": "json", "text": "wrong", "max_record_bytes": 2000})
     router.start()
     small, large = (json.dumps({"body": text}) for text in (BILLING, f"{BILLING} " * 50))
-    router.route([{"value": value, "timestamp": 1_700_000_000_000 + n * 1000} for n, value in enumerate([small, large, "{"])])
+    router.route(
+        [{"value": value, "timestamp": 1_700_000_000_000 + n * 1000} for n, value in enumerate([small, large, "{"])]
+    )
     router.teach([b"bad feedback"])
     router.configure(input={"text": "body", "max_record_bytes": 100_000})
 
     def billing():
-        return [(stamp(each)["id"][-1], each.value().decode()) for each in router.kafka.read(router.topic("route.billing"))]
+        return [
+            (stamp(each)["id"][-1], each.value().decode()) for each in router.kafka.read(router.topic("route.billing"))
+        ]
 
     assert "2 routed" in cli("replay", router.path, "--dead-letters", "--dry-run").stdout
     assert billing() == []

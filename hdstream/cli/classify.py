@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, cast
 
 import click
 
-from hdstream.cli.options import FILE, column_options, device_option
+from hdstream.cli.options import FILE, column_options, device_option, embedder_copy_option
 from hdstream.cli.terminal import progress
 from hdstream.formats.datafiles import Columns, is_data_file, read_texts
 from hdstream.formats.lines import read_line_file, read_lines
@@ -30,6 +30,7 @@ _ROWS_PER_BATCH = 8192
 @click.option("--target-precision", type=click.FloatRange(0, 1), help="Abstain enough to be right this often.")
 @column_options
 @device_option
+@embedder_copy_option
 def classify(
     model_path: Path,
     file: Path,
@@ -37,13 +38,14 @@ def classify(
     target_precision: float | None,
     columns: Columns,
     device: "DeviceName",
+    embedder: str | None,
 ) -> None:
     """Label each line of FILE or standard input, or each row of a data file. Writes JSON Lines."""
     from hdstream.model.api import Model
     from hdstream.model.decisions import Thresholds
 
     thresholds = Thresholds(min_confidence, target_precision)
-    model = Model.load(model_path, device=device)
+    model = Model.load(model_path, device=device, embedder=embedder)
     for texts in _batches(file, columns):
         sys.stdout.buffer.write(_as_json_lines(model.classify(texts, thresholds)))
         sys.stdout.buffer.flush()

@@ -2,8 +2,7 @@
 
 import getpass
 from collections import Counter, deque
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import closing
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from functools import wraps
 from pathlib import Path
@@ -18,13 +17,11 @@ from hdstream.cli.options import FILE, column_options, config_argument, stream_e
 from hdstream.cli.terminal import json_option, plural, print_json, print_table, progress
 from hdstream.errors import DataError
 from hdstream.formats.datafiles import Columns
+from hdstream.model.encoder import identify
 from hdstream.model.revisions import Selector, selected
-from hdstream.model.state import identify
 from hdstream.stream import entries
 from hdstream.stream.config import Config
 from hdstream.stream.console import Console, connected
-from hdstream.stream.feedback import FeedbackReader, Submission
-from hdstream.stream.ranges import Finder
 from hdstream.stream.sending import Sender
 from hdstream.stream.teacher import REJECTED, Receipt
 
@@ -43,10 +40,19 @@ def _selector_options(command: Callable[..., None]) -> Callable[..., None]:
     @time_range_options
     @wraps(command)
     def with_selector(
-        ids: tuple[str, ...], texts: tuple[str, ...], by: str | None, since: int | None, until: int | None, **rest: Any
+        console: Console,
+        ids: tuple[str, ...],
+        texts: tuple[str, ...],
+        by: str | None,
+        since: int | None,
+        until: int | None,
+        **rest: Any,
     ) -> None:
-        keys = frozenset(key for key, _ in identify(texts))
-        command(selector=Selector(frozenset(ids) or None, keys or None, by, since, until), **rest)
+        command(
+            console=console,
+            selector=Selector(frozenset(ids) or None, _keys(console, texts) or None, by, since, until),
+            **rest,
+        )
 
     return with_selector
 
@@ -169,10 +175,7 @@ def erase(console: Console, selector: Selector, dry_run: bool, force: bool) -> N
     _require_condition(selector)
     selectors = [selector]
     if selector.ids:  # the record's text may also have been taught without its id
-        submissions = [Submission(record=record) for record in selector.ids]
-        with closing(Finder(console.cluster)) as finder:
-            FeedbackReader(console.config, finder).resolve(submissions)
-        keys = frozenset(key for key, _ in identify([each.text for each in submissions if each.text]))
+        keys = _keys(console, [each.text for each in console.look_up(selector.ids) if each.text])
         selectors.append(msgspec.structs.replace(selector, ids=None, keys=keys & (selector.keys or keys)))
     revise(console, entries.Erase(selectors), "erased", dry_run, force)
     if dry_run:
@@ -210,6 +213,10 @@ def _send(config: Config, bodies: Iterable[Mapping[str, object]], wait_seconds: 
             f"Sent; {plural(waiting, 'record')} without a receipt will be applied once a worker runs and feedback is not frozen."
         )
     return list(receipts.values())
+
+
+def _keys(console: Console, texts: Sequence[str]) -> frozenset[int]:
+    return frozenset(key for key, _ in identify(console.model.state.encoder.clean(texts)))
 
 
 def _reason(receipt: Receipt) -> str:

@@ -18,6 +18,7 @@ _Command = TypeVar("_Command", bound=Callable[..., Any])
 FILE = click.Path(path_type=Path)
 
 device_option = click.option("--device", type=click.Choice(["auto", "cpu", "cuda"]), default="auto", show_default=True)
+embedder_copy_option = click.option("--embedder", metavar="FOLDER", help="A copy of the embedder that the model pins.")
 
 
 def column_options(command: Callable[..., None]) -> Callable[..., None]:

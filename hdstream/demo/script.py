@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 import msgspec
 
 from hdstream.errors import DataError
-from hdstream.model.state import identify
+from hdstream.model.encoder import identify
 from hdstream.stream.config import Config
 from hdstream.stream.embedded import EmbeddedBroker, EmbeddedCluster
 from hdstream.stream.outbox import Outbox

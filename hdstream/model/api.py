@@ -1,46 +1,57 @@
 """The model as users hold it: one state, shared safely between threads."""
 
 import threading
-import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import Any, Self
 
-from hdstream.errors import ConfigError, DataError
+from msgspec.structs import replace
+
 from hdstream.model import file
-from hdstream.model.classes import Classes, check_label
+from hdstream.model.cascade import assess
+from hdstream.model.classes import Classes
 from hdstream.model.decisions import Decisions, Thresholds, choose, decide
 from hdstream.model.devices import Device, DeviceName
+from hdstream.model.explanations import Explanation, explain
 from hdstream.model.locks import ReadWriteLock
-from hdstream.model.memory import DEFAULT_CAP_BYTES, Memory, Source
-from hdstream.model.prototypes import Prototypes
-from hdstream.model.state import Feedback, OnProgress, Outcome, State, training_examples
+from hdstream.model.memory import Source
+from hdstream.model.settings import Settings
+from hdstream.model.state import Feedback, OnProgress, Outcome, State
+from hdstream.model.training import distinct_examples, listed, paired, seed_rows, warn_of_empty
 
 LESSONS_PER_TURN = 128  # classifying waits for no more than this many
 
-_MIN_MEMORY_BYTES = 1 << 16
 _USUAL_THRESHOLDS = Thresholds()
-
-_Item = TypeVar("_Item")
 
 
 class Model:
-    """A text classifier that learns one example at a time. Any thread may classify while another teaches."""
+    """A text classifier that learns one example at a time. Any thread may classify while another teaches.
+
+    `labels` declares classes in advance. As a mapping to descriptions, it also seeds them. The other keywords are the
+    fields of `Settings`.
+    """
 
     def __init__(
-        self, *, labels: Iterable[str] = (), device: DeviceName = "auto", memory_bytes: int = DEFAULT_CAP_BYTES
+        self, *, labels: Iterable[str] | Mapping[str, str | None] = (), device: DeviceName = "auto", **settings: Any
     ) -> None:
-        if memory_bytes < _MIN_MEMORY_BYTES:
-            raise ConfigError(f"memory_bytes is {memory_bytes:,}, expected at least {_MIN_MEMORY_BYTES:,}")
-        classes = Classes().adding(_listed(labels, "labels"))
-        self.state = State(classes, Memory(memory_bytes), Prototypes(len(classes.names)))
+        chosen = Settings.of(settings)
+        self.device = Device(device)
+        self.state = State.fitted(chosen, self.device.pin(chosen), Classes().adding(listed(labels, "labels")))
         self.version = 0  # in a router, the journal offset that the state has reached
-        self._device = Device(device)
         self._lock = ReadWriteLock()
         self._teacher = threading.RLock()  # held to change the state, or to read all of it without holding up others
         self._checksum: str | None = None
+        self._declared = self.labels
+        self._seeds = seed_rows(labels if isinstance(labels, Mapping) else {})
+        if self._seeds[0]:
+            self.fit([], [])
+
+    @property
+    def settings(self) -> Settings:
+        return self.state.settings
 
     @property
     def labels(self) -> list[str]:
@@ -55,60 +66,89 @@ class Model:
             return self._checksum
 
     def fit(self, texts: Iterable[str], labels: Iterable[str], *, on_progress: OnProgress | None = None) -> Self:
-        """Forgets everything, and learns these examples in several passes."""
-        texts, labels = _paired(texts, labels)
-        declared = [] if len(self.state.memory) else self.labels
-        classes = Classes().adding([*declared, *sorted(set(labels))])
-        examples, empty = training_examples(texts, labels, classes)
-        if not examples:
-            raise DataError("there is nothing to learn: no text holds a letter or a digit")
-        _warn_of_empty(empty)
+        """Forgets all but the declared labels, and learns these examples in several passes."""
+        texts, labels = paired(texts, labels)
         with self._teacher:
-            state = State.fitted(classes, examples, self.state.memory.cap_bytes, len(examples), on_progress)
-            self.adopt(state, self.version)
+            settings, pin = self.settings, self.state.pin
+            classes = Classes().adding([*self._declared, *sorted(set(labels))])
+            cleaned = self.state.encoder.clean(texts)
+            examples = distinct_examples([*self._seeds[0], *cleaned], self._seeds[1] + labels, classes)
+            if pin:  # embedding takes most of the time
+                report = on_progress and partial(_report_part, on_progress, 0, 90)
+                embeddings = self.device.embed(pin, [example.text.decode() for example in examples], report)
+                examples = [
+                    replace(each, embedding=row.tobytes()) for each, row in zip(examples, embeddings, strict=True)
+                ]
+                on_progress = on_progress and partial(_report_part, on_progress, 90, 100)
+            self.adopt(State.fitted(settings, pin, classes, examples, len(examples), on_progress), self.version)
         return self
 
     def learn(self, texts: Iterable[str], labels: Iterable[str]) -> Self:
         """Adds examples, in order. A new label becomes a class, and the same text follows its latest label."""
-        texts, labels = _paired(texts, labels)
+        texts, labels = paired(texts, labels)
         source, empty = Source(), 0
         with self._teacher:
             self.state.check_can_learn()
             self.state.classes.check_accepts(labels)
             for start in range(0, len(texts), LESSONS_PER_TURN):
                 turn = slice(start, start + LESSONS_PER_TURN)
-                feedback = [Feedback(*pair, source, True) for pair in zip(texts[turn], labels[turn], strict=True)]
+                lessons = zip(*self.prepare(texts[turn]), labels[turn], strict=True)
+                feedback = [Feedback(text, embedding, label, source, True) for text, embedding, label in lessons]
                 with self.changing(self.version) as state:
                     empty += state.teach(feedback).count(Outcome.EMPTY_TEXT)
-        _warn_of_empty(empty)
+        warn_of_empty(empty)
         return self
 
     def predict(self, texts: Iterable[str]) -> list[str | None]:
         """The best label of each text, however unsure. It is None only while the model has no examples."""
-        texts = _listed(texts, "texts")
+        texts = listed(texts, "texts")
         with self._lock:
-            class_ids, _ = choose(self.state, *self._device.rank(self.state, texts, False))
+            class_ids = choose(self.state, assess(self.state, self.device, texts, False))
             return self.state.classes.name_each(class_ids.tolist())
 
     def classify(
         self, texts: Iterable[str], thresholds: Thresholds = _USUAL_THRESHOLDS, *, scores: bool = False
     ) -> Decisions:
         """Labels, confidences and reasons to abstain, all from one version of the model."""
-        texts = _listed(texts, "texts")
+        texts = listed(texts, "texts")
         with self._lock:
-            return decide(self.state, *self._device.rank(self.state, texts, scores), thresholds, self.version, scores)
+            return decide(self.state, assess(self.state, self.device, texts, scores), thresholds, self.version, scores)
+
+    def explain(
+        self, text: str, thresholds: Thresholds = _USUAL_THRESHOLDS, *, labels: int = 3, neighbours: int = 3
+    ) -> Explanation:
+        """What spoke for and against the top labels, and the nearest taught examples."""
+        with self._teacher:
+            decision = self.classify([text], thresholds, scores=True)
+            return explain(self.state, self.device, text, decision, labels, neighbours)
 
     def save(self, path: str | PathLike[str], *, with_texts: bool = True) -> None:
         """Writes the model file. Without its texts, a model can classify but no longer learn."""
         file.write(Path(path), self.to_bytes(with_texts=with_texts))
 
     @classmethod
-    def load(cls, path: str | PathLike[str], *, device: DeviceName = "auto") -> Self:
+    def load(
+        cls, path: str | PathLike[str], *, device: DeviceName = "auto", embedder: str | PathLike[str] | None = None
+    ) -> Self:
+        """`embedder` is a copy of the one that the model pins, for a machine that has it in another place."""
         model = cls(device=device)
+        model.device.embedder_copy = None if embedder is None else str(embedder)
         model.adopt_bytes(file.read(Path(path)), str(path), 0)
+        model.check_embedder(model.state)
         return model
 
-    # The rest is for the router's journal.
+    # The rest is for the router.
+
+    def check_embedder(self, state: State) -> None:
+        """Loads the one that the state pins, or raises."""
+        if state.pin:
+            self.device.embedder(state.pin)
+
+    def prepare(self, texts: Sequence[str]) -> tuple[Sequence[str], list[bytes]]:
+        """The cleaned texts and their embeddings, as lessons carry them."""
+        state = self.state
+        cleaned = state.encoder.clean(texts)
+        return cleaned, list(map(bytes, self.device.embed(state.pin, cleaned))) if state.pin else [b""] * len(texts)
 
     def to_bytes(self, *, with_texts: bool = True) -> bytes:
         with self._teacher:
@@ -136,25 +176,5 @@ class Model:
             self.version = version
 
 
-def _listed(items: Iterable[_Item], name: str) -> list[_Item]:
-    if isinstance(items, str | bytes):
-        raise DataError(f"{name} is a single {type(items).__name__}, expected a list; write [{name[:-1]}]")
-    return items if isinstance(items, list) else list(items)
-
-
-def _paired(texts: Iterable[str], labels: Iterable[str]) -> tuple[list[str], list[str]]:
-    """Checks everything before anything is learned."""
-    texts, labels = _listed(texts, "texts"), _listed(labels, "labels")
-    if len(texts) != len(labels):
-        raise DataError(f"there are {len(texts):,} texts and {len(labels):,} labels, expected one label for each text")
-    for name, items in (("text", texts), ("label", labels)):
-        for kind in set(map(type, items)):
-            if not issubclass(kind, str):
-                raise DataError(f"every {name} must be a str, found {kind.__name__}")
-    plain = {label: check_label(label) for label in set(labels)}
-    return texts, [plain[label] for label in labels]
-
-
-def _warn_of_empty(count: int) -> None:
-    if count:
-        warnings.warn(f"{count:,} of the texts held no letter or digit, and taught nothing", stacklevel=3)
+def _report_part(on_progress: OnProgress, first: int, last: int, done: int, total: int) -> None:
+    on_progress(first + (last - first) * done // total, 100)

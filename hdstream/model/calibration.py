@@ -51,6 +51,10 @@ class Calibration:
     def confidences(self, leading: Floats) -> _Doubles:
         return _probabilities(self.curve.coefficients, leading)
 
+    def judge(self, leading: Floats) -> tuple[_Doubles, NDArray[np.bool_]]:
+        """The confidences, and which texts are unfamiliar."""
+        return self.confidences(leading), leading[:, 0] < self.curve.familiar_score
+
     def threshold_for(self, precision: float) -> float:
         """The lowest confidence down to which the familiar observations are right that often."""
         # Feedback comes mostly from the unsure end, which would bend the mix.

@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hdstream.errors import ConfigError
+from hdstream.model.cascade import Assessment
 from hdstream.model.classes import Classes
-from hdstream.model.compiled import Floats, Hashes, Integers
-from hdstream.model.encoder import EMPTY_KEY
-from hdstream.model.prototypes import Ranking
+from hdstream.model.compiled import Floats, Integers
+from hdstream.model.ngrams import EMPTY_KEY
 from hdstream.model.state import State
 
 DEFAULT_MIN_CONFIDENCE = 0.6
@@ -36,7 +36,7 @@ class Thresholds:
 
     def by_class(self, state: State) -> NDArray[np.float64]:
         if self.target_precision is not None:
-            usual = state.calibration.threshold_for(self.target_precision)
+            usual = state.stages[-1].calibration.threshold_for(self.target_precision)
         else:
             usual = DEFAULT_MIN_CONFIDENCE if self.min_confidence is None else self.min_confidence
         thresholds = np.full(len(state.classes.names) + 1, usual, np.float64)
@@ -54,6 +54,7 @@ class Decisions:
     confidence_array: NDArray[np.float64]
     reason_codes: NDArray[np.uint8]  # places in REASONS
     version: int
+    escalated: NDArray[np.bool_]  # which texts reached the embedder
     scores: Floats | None = None  # texts by `Model.labels`; -inf for a label without examples
 
     def __len__(self) -> int:
@@ -81,29 +82,29 @@ class Decisions:
         return thousandths
 
 
-def choose(state: State, keys: Hashes, ranking: Ranking) -> tuple[Integers, list[int]]:
-    """Each text's class, and the positions of the texts that follow a lesson instead of the prototypes."""
-    class_ids = ranking.best
-    if not ranking.leading[:, 0].all() and len(state.candidates):
+def choose(state: State, assessment: Assessment) -> Integers:
+    class_ids, leading = assessment.ranking.best, assessment.ranking.leading
+    if not leading[:, 0].all() and len(state.candidates):
         # With no evidence at all, the best guess is the largest class.
         by_class = state.memory.by_class
-        class_ids[~ranking.leading.any(axis=1)] = max(sorted(by_class), key=lambda class_id: len(by_class[class_id]))
-    taught, taught_classes = state.memory.recall(keys)
-    if taught:
-        class_ids[taught] = taught_classes
-    return class_ids, taught
+        class_ids[~leading.any(axis=1)] = max(sorted(by_class), key=lambda class_id: len(by_class[class_id]))
+    if assessment.taught:
+        class_ids[assessment.taught] = assessment.taught_classes
+    return class_ids
 
 
-def decide(
-    state: State, keys: Hashes, ranking: Ranking, thresholds: Thresholds, version: int, keep_scores: bool
-) -> Decisions:
-    class_ids, taught = choose(state, keys, ranking)
+def decide(state: State, assessment: Assessment, thresholds: Thresholds, version: int, keep_scores: bool) -> Decisions:
+    class_ids, (keys, ranking, taught, _, escalated) = choose(state, assessment), assessment
     if len(state.candidates) < 2:
         confidences, reasons = np.zeros(len(keys)), np.full(len(keys), _UNTRAINED, np.uint8)
     else:
-        confidences = state.calibration.confidences(ranking.leading)
-        reasons = (confidences < thresholds.by_class(state)[class_ids]).astype(np.uint8) * np.uint8(_AMBIGUOUS)
-        reasons[ranking.leading[:, 0] < state.calibration.curve.familiar_score] = _UNFAMILIAR
+        confidences, unfamiliar = state.stages[0].calibration.judge(ranking.leading)
+        if len(state.stages) > 1:
+            confidences[escalated], unfamiliar[escalated] = state.stages[1].calibration.judge(
+                ranking.leading[escalated]
+            )
+        reasons = (confidences < thresholds.by_class(state)[class_ids]).view(np.uint8) * np.uint8(_AMBIGUOUS)
+        reasons[unfamiliar] = _UNFAMILIAR
     if taught:
         confidences[taught], reasons[taught] = 1, 0
     if not keys.all():
@@ -112,4 +113,4 @@ def decide(
     if keep_scores:
         columns = np.array(list(state.classes.current.values()), np.int64)
         scores = np.where(np.isin(columns, state.candidates), ranking.scores[:, columns], np.float32(-np.inf))
-    return Decisions(state.classes, class_ids, confidences, reasons, version, scores)
+    return Decisions(state.classes, class_ids, confidences, reasons, version, escalated, scores)

@@ -1,7 +1,8 @@
-"""Which device ranks a batch, and the CPU's way of doing it."""
+"""Which device ranks a batch and runs the embedder, and the CPU's way of ranking."""
 
 import logging
 import os
+import sys
 from collections.abc import Sequence
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Literal, get_args
@@ -10,62 +11,114 @@ import numpy as np
 
 from hdstream.errors import ConfigError
 from hdstream.model.compiled import Hashes
-from hdstream.model.encoder import encode, to_utf8
-from hdstream.model.prototypes import Ranking
-from hdstream.model.state import State
+from hdstream.model.gpu_memory import GPU_FAULTS
+from hdstream.model.phasors import Embeddings
+from hdstream.model.pins import EmbedderPin
+from hdstream.model.prototypes import DENSE_TEXTS_AT_ONCE, Prototypes, Ranking
+from hdstream.model.settings import Settings
+from hdstream.model.spaces import NO_EMBEDDINGS, Encoded
+from hdstream.model.state import OnProgress, State
+from hdstream.model.tokens import to_utf8
 
 if TYPE_CHECKING:
+    from hdstream.model.embedder import Embedder
     from hdstream.model.gpu import Gpu
 
 DeviceName = Literal["auto", "cpu", "cuda"]
 
 _TEXTS_PER_CHUNK = 1024  # so that the hypervectors are still in the cache when they are scored
-_MIN_TEXTS_FOR_GPU = 2048  # below this, the copies and the launch outweigh the CPU's whole work
+_MIN_SPARSE_FOR_GPU, _MIN_DENSE_FOR_GPU = 2048, 32  # below these, the copies and launches outweigh the CPU's work
 _DRIVER_FILES = ("/dev/nvidiactl", "/dev/dxg")  # Linux, WSL
 
 log = logging.getLogger(__name__)
 
 
 class Device:
-    def __init__(self, name: DeviceName) -> None:
+    def __init__(self, name: DeviceName, embedder_copy: str | None = None) -> None:
+        """`embedder_copy` is where to load a pinned embedder from, instead of where the model was made with it."""
         if name not in get_args(DeviceName):
             raise ConfigError(f"the device is {name!r}, expected 'auto', 'cpu' or 'cuda'")
-        self.name = name
+        self.name, self.embedder_copy = name, embedder_copy
         self._gpu = _open_gpu() if name == "cuda" else None
         # Importing torch takes seconds and hundreds of megabytes, so `auto` waits for a driver and a large batch.
         self._may_have_gpu = name == "auto" and any(map(os.path.exists, _DRIVER_FILES))
+        self._checked: tuple[EmbedderPin, Embedder] | None = None
 
-    def rank(self, state: State, texts: Sequence[str], keep_scores: bool) -> tuple[Hashes, Ranking]:
-        large = len(texts) >= _MIN_TEXTS_FOR_GPU
+    def rank(
+        self, state: State, stage: int, texts: Sequence[str], keep_scores: bool, embeddings: Embeddings = NO_EMBEDDINGS
+    ) -> tuple[Hashes, Ranking]:
+        prototypes = state.stages[stage].prototypes
+        large = len(texts) >= (_MIN_DENSE_FOR_GPU if prototypes.space.dense_columns else _MIN_SPARSE_FOR_GPU)
         if large and self._may_have_gpu:
             self._may_have_gpu = False
             try:
                 self._gpu = _open_gpu()
             except ConfigError as reason:
                 log.info("Classifying on the CPU: %s", reason)
-        if self._gpu and (large or self.name == "cuda") and texts and len(state.candidates) > 1:
+        if (gpu := self._gpu) and (large or self.name == "cuda") and texts and len(state.candidates) > 1:
             try:
-                return self._gpu.rank(state, texts, keep_scores)
-            except (RuntimeError, OSError) as error:  # out of memory, a lost device, or no compiler for Triton
+                return gpu.rank(state, prototypes, texts, embeddings, keep_scores)
+            except GPU_FAULTS as error:
                 log.warning("The GPU failed, so the CPU takes over: %s", error)
                 self._gpu = None
-        return _rank_on_cpu(state, texts, keep_scores)
+        return _rank_on_cpu(state, prototypes, texts, embeddings, keep_scores)
+
+    def pin(self, settings: Settings) -> EmbedderPin | None:
+        if settings.embedder is None:
+            return None
+        embedder = self._load(settings.embedder, None, settings.embedder_prompt)
+        self._checked = embedder.pin(), embedder
+        return self._checked[0]
+
+    def embedder(self, pin: EmbedderPin) -> "Embedder":
+        if self._checked is None or (self._checked[0] is not pin and self._checked[0] != pin):
+            source = self.embedder_copy or pin.source
+            embedder = self._load(source, pin.revision if source == pin.source else None, pin.prompt)
+            if embedder.fingerprint != pin.fingerprint:
+                raise ConfigError(
+                    f"the embedder at {source!r} is not the one that this model was made with, {pin.source!r} "
+                    f"(fingerprint {embedder.fingerprint[:12]}, expected {pin.fingerprint[:12]}); use that one, or train again"
+                )
+            self._checked = pin, embedder
+        return self._checked[1]
+
+    def embed(self, pin: EmbedderPin | None, texts: Sequence[str], on_progress: OnProgress | None = None) -> Embeddings:
+        if pin is None or not texts:
+            return np.empty((len(texts), pin.size if pin else 0), np.int8)
+        return self.embedder(pin).embed(texts, pin, on_progress)
+
+    def _load(self, source: str, revision: str | None, prompt: str | None) -> "Embedder":
+        if not find_spec("sentence_transformers"):
+            raise ConfigError(
+                'an embedder needs the `embedder` extra: pip install ".[embedder]" in the hdstream folder'
+            )
+        from hdstream.model.embedder import Embedder
+
+        return Embedder(source, revision, prompt, self.name != "cpu")
+
+
+def gpu_memory_bytes() -> int:
+    torch = sys.modules.get("torch")
+    return int(torch.cuda.memory_reserved()) if torch and hasattr(torch, "cuda") and torch.cuda.is_initialized() else 0
 
 
 def _open_gpu() -> "Gpu":
     if not (find_spec("torch") and find_spec("triton")):
-        raise ConfigError("the device 'cuda' needs torch and Triton; install hdstream with its `gpu` extra")
+        raise ConfigError("the device 'cuda' needs the `gpu` extra: pip install \".[gpu]\" in the hdstream folder")
     from hdstream.model.gpu import Gpu
 
     return Gpu()
 
 
-def _rank_on_cpu(state: State, texts: Sequence[str], keep_scores: bool) -> tuple[Hashes, Ranking]:
-    if len(texts) <= _TEXTS_PER_CHUNK:
-        vectors = encode(to_utf8(texts))
-        return vectors.keys, state.prototypes.rank(vectors, state.candidates, keep_scores)
-    starts = range(0, len(texts), _TEXTS_PER_CHUNK)
+def _rank_on_cpu(
+    state: State, prototypes: Prototypes, texts: Sequence[str], embeddings: Embeddings, keep_scores: bool
+) -> tuple[Hashes, Ranking]:
+    size = DENSE_TEXTS_AT_ONCE if prototypes.space.dense_columns else _TEXTS_PER_CHUNK
+    if len(texts) <= size:
+        ngrams = state.encoder.ngrams(to_utf8(texts))
+        return ngrams.keys, prototypes.rank(Encoded(ngrams, embeddings), state.candidates, keep_scores)
+    parts = (slice(start, start + size) for start in range(0, len(texts), size))
     keys, rankings = zip(
-        *(_rank_on_cpu(state, texts[start : start + _TEXTS_PER_CHUNK], keep_scores) for start in starts), strict=True
+        *(_rank_on_cpu(state, prototypes, texts[at], embeddings[at], keep_scores) for at in parts), strict=True
     )
     return np.concatenate(keys), Ranking(*map(np.concatenate, zip(*rankings, strict=True)))

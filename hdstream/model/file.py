@@ -14,19 +14,20 @@ import msgspec
 import numpy as np
 from msgspec import msgpack
 
-from hdstream.errors import DataError, ModelFileError
+from hdstream.errors import ConfigError, DataError, ModelFileError
 from hdstream.model.calibration import Calibration
 from hdstream.model.classes import Classes
 from hdstream.model.compiled import Floats
 from hdstream.model.memory import Example, Lesson, Memory, Source
-from hdstream.model.prototypes import Prototypes, StoredPrototypes
-from hdstream.model.state import State
+from hdstream.model.pins import EmbedderPin
+from hdstream.model.prototypes import Prototypes, StoredPrototypes, float_bytes
+from hdstream.model.settings import Settings
+from hdstream.model.spaces import Space
+from hdstream.model.state import Stage, State
 
 FORMAT = "hdstream-model"
 FORMAT_VERSION = 1
 
-# Names the parts of the hypervector. A dense part will be a second entry, with rows of its own after the sparse ones.
-_ENCODER = [{"algebra": "block", "version": 1}]
 _EXAMPLES_PER_PAGE = 4096  # packing holds the GIL, so it goes a page at a time and routing continues in between
 
 _Count = Annotated[int, msgspec.Meta(ge=0, le=1 << 56)]
@@ -42,18 +43,22 @@ class _Envelope(_Header):
     state: memoryview
 
 
+class _StoredStage(msgspec.Struct):
+    prototypes: StoredPrototypes
+    sampled_observations: bytes
+    reported_observations: bytes
+
+
 class _StoredState(msgspec.Struct):
-    encoder: list[dict[str, str | int]]
+    settings: Settings
+    embedder: EmbedderPin | None
     rule_version: int
     classes: Classes
     lesson_count: _Count
     evicted: _Count
-    memory_bytes: _Count
     has_texts: bool
     example_pages: list[msgspec.Raw]
-    prototypes: StoredPrototypes
-    sampled_observations: bytes
-    reported_observations: bytes
+    stages: list[_StoredStage]
 
 
 def pack(state: State, with_texts: bool = True) -> tuple[bytes, str]:
@@ -62,20 +67,23 @@ def pack(state: State, with_texts: bool = True) -> tuple[bytes, str]:
     if not with_texts:
         examples = [Example(each.key, each.serial, b"", (Lesson(each.class_id, Source()),)) for each in examples]
     stored = _StoredState(
-        encoder=_ENCODER,
+        settings=state.settings,
+        embedder=state.pin,
         rule_version=state.rule_version,
         classes=state.classes,
         lesson_count=state.lesson_count,
         evicted=state.evicted,
-        memory_bytes=state.memory.cap_bytes,
         has_texts=state.has_texts and with_texts,
         example_pages=[
             msgspec.Raw(msgpack.encode(examples[start : start + _EXAMPLES_PER_PAGE]))
             for start in range(0, len(examples), _EXAMPLES_PER_PAGE)
         ],
-        prototypes=state.prototypes.store(),
-        sampled_observations=state.calibration.sampled.astype("<f4").tobytes(),
-        reported_observations=state.calibration.reported.astype("<f4").tobytes(),
+        stages=[
+            _StoredStage(
+                stage.prototypes.store(), *map(float_bytes, (stage.calibration.sampled, stage.calibration.reported))
+            )
+            for stage in state.stages
+        ],
     )
     body = msgpack.encode(stored)
     digest = hashlib.sha256(body)
@@ -95,11 +103,8 @@ def unpack(data: bytes, name: str) -> tuple[State, str]:
         envelope = msgpack.decode(data, type=_Envelope)
         if hashlib.sha256(envelope.state).digest() != envelope.sha256:
             raise ModelFileError(f"{name}: is damaged (its checksum does not match); restore it or train again")
-        stored = msgpack.decode(envelope.state, type=_StoredState)
-        if stored.encoder != _ENCODER:
-            raise ModelFileError(f"{name}: uses an encoder that this release does not have; upgrade hdstream")
-        return _restore(stored), envelope.sha256.hex()
-    except (ValueError, IndexError, RecursionError, msgspec.DecodeError, DataError):
+        return _restore(msgpack.decode(envelope.state, type=_StoredState)), envelope.sha256.hex()
+    except (ValueError, IndexError, RecursionError, msgspec.DecodeError, DataError, ConfigError):
         problem = "is cut short or damaged" if FORMAT.encode() in data[:32] else "is not an hdstream model"
         raise ModelFileError(f"{name}: {problem}; `hdstream train` writes one") from None
 
@@ -131,27 +136,32 @@ def write(path: Path, data: bytes) -> None:
 
 def _restore(stored: _StoredState) -> State:
     """Checks all that the kernels take on trust, since anyone can write a file with a matching checksum."""
-    memory, serial = Memory(stored.memory_bytes), -1
-    class_ids = set(stored.classes.current.values())
+    settings, classes = stored.settings, stored.classes
+    if (stored.embedder is None) != (settings.embedder is None):
+        raise ValueError("the embedder is not pinned")
+    embedding_size = stored.embedder.size if stored.embedder and stored.has_texts else 0
+    memory, serial = Memory(settings.memory_bytes), -1
+    class_ids = set(classes.current.values())
     for page in stored.example_pages:
         for example in msgpack.decode(page, type=list[Example]):
             example.text.decode()
+            if len(example.embedding) != embedding_size:
+                raise ValueError("an embedding has the wrong size")
             if not serial < example.serial < stored.lesson_count:
                 raise ValueError("examples are out of order")
             if not all(lesson.class_id in class_ids for lesson in example.lessons):
                 raise ValueError("a lesson has no class")
             memory.put(example)
             serial = example.serial
-    return State(
-        stored.classes,
-        memory,
-        Prototypes.restore(stored.prototypes, len(stored.classes.names)),
-        Calibration(_observations(stored.sampled_observations), _observations(stored.reported_observations)),
-        stored.lesson_count,
-        stored.evicted,
-        stored.has_texts,
-        stored.rule_version,
-    )
+    stages = [
+        Stage(
+            Prototypes.restore(stage.prototypes, Space(settings, share), len(classes.names)),
+            Calibration(_observations(stage.sampled_observations), _observations(stage.reported_observations)),
+        )
+        for stage, share in zip(stored.stages, settings.embedding_shares, strict=True)
+    ]
+    counts = stored.lesson_count, stored.evicted
+    return State(settings, stored.embedder, classes, memory, stages, *counts, stored.has_texts, stored.rule_version)
 
 
 def _observations(data: bytes) -> Floats:

@@ -1,112 +1,151 @@
-"""Ranking on a GPU. CPU threads encode and weigh, as they do for the CPU path; a Triton kernel sums the rows.
+"""Ranking on a GPU. CPU threads find the n-grams, as they do for the CPU path; the GPU bundles and scores.
 
-Learning never runs here. The GPU holds a copy of the weights, and receives the rows that have changed.
+Learning never runs here. The GPU holds a copy of the prototypes, and receives the rows that have changed.
 """
 
 import os
 import threading
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from dataclasses import dataclass
+from functools import cache, partial
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
 import triton
-import triton.language as tl
 from numpy.typing import NDArray
+from torch import Tensor
 
 from hdstream.errors import ConfigError
-from hdstream.model.compiled import Codes, Floats, Hashes, Integers
-from hdstream.model.encoder import encode, to_utf8
+from hdstream.model import algebras, phasors
+from hdstream.model.compiled import Hashes
+from hdstream.model.gpu_kernels import bundle_windows, sum_rows
+from hdstream.model.gpu_memory import in_halves
+from hdstream.model.phasors import Embeddings
 from hdstream.model.prototypes import Prototypes, Ranking
 from hdstream.model.rule import Cells
+from hdstream.model.settings import MAX_WORD_NGRAM
 from hdstream.model.similarity import weigh_all
+from hdstream.model.spaces import Space
 from hdstream.model.state import State
+from hdstream.model.tokens import to_utf8
 
 _TEXTS_PER_THREAD = 512
-_TEXTS_PER_LAUNCH = 8192
-_COMPONENTS_PER_TILE = 32
-_MAX_COLUMNS_PER_TILE = 128
+_TEXTS_PER_LAUNCH = 4096
+_COMPONENTS_PER_TILE, _MAX_COLUMNS_PER_TILE, _ENTRIES_PER_TILE = 32, 128, 1024
 
 
-@triton.jit  # type: ignore[untyped-decorator]
-def sum_rows(  # type: ignore[no-untyped-def]  # Triton reads annotations as its own types
-    weights, offsets, rows, values, scores, columns, components_per_tile: tl.constexpr, columns_per_tile: tl.constexpr
-):
-    text = tl.program_id(0)
-    column = tl.program_id(1) * columns_per_tile + tl.arange(0, columns_per_tile)
-    start, end = tl.load(offsets + text), tl.load(offsets + text + 1)
-    total = tl.zeros((components_per_tile, columns_per_tile), tl.float32)
-    while start < end:
-        place = start + tl.arange(0, components_per_tile)
-        row = tl.load(rows + place, mask=place < end, other=0)
-        value = tl.load(values + place, mask=place < end, other=0.0)
-        cells = tl.load(weights + row[:, None] * columns + column[None, :], mask=column[None, :] < columns, other=0.0)
-        total += value[:, None] * cells
-        start += components_per_tile
-    tl.store(scores + text * columns + column, tl.sum(total, axis=0), mask=column < columns)
+@dataclass
+class _Copy:
+    cells: Cells  # what it is a copy of
+    revision: int
+    weights: Tensor
+    dense_weights: Tensor
+    scales: Tensor
 
 
 class Gpu:
     def __init__(self) -> None:
         if torch.cuda.is_available():
             self._device = torch.device("cuda")
-        elif os.environ.get("TRITON_INTERPRET") == "1":  # Triton's interpreter runs the same kernel on the CPU
+        elif os.environ.get("TRITON_INTERPRET") == "1":  # Triton's interpreter runs the same kernels on the CPU
             self._device = torch.device("cpu")
         else:
             raise ConfigError("the device is 'cuda' but torch finds no GPU; use 'auto' or 'cpu', or check the driver")
         self._encoders = ThreadPoolExecutor(min(8, os.cpu_count() or 1), "hdstream-encode")
         self._copying = threading.Lock()
-        self._copied: Cells | None = None
-        self._weights = torch.empty(0)
+        self._copies: WeakKeyDictionary[Prototypes, _Copy] = WeakKeyDictionary()
+        self._planes = cache(lambda algebra: self._upload(algebras.codebook(algebra).planes))
+        self._projection = cache(lambda size: self._upload(phasors.projection(size)[0]))
 
-    def rank(self, state: State, texts: Sequence[str], keep_scores: bool) -> tuple[Hashes, Ranking]:
-        weights = self._current_weights(state.prototypes)
-        candidates = self._upload(state.candidates.astype(np.int64))
-        keys: list[Hashes] = []
-        results = []
-        for first in range(0, len(texts), _TEXTS_PER_LAUNCH):
-            starts = range(first, min(first + _TEXTS_PER_LAUNCH, len(texts)), _TEXTS_PER_THREAD)
-            chunks = [texts[start : start + _TEXTS_PER_THREAD] for start in starts]
-            weighed = self._encoders.map(partial(_weigh, state.prototypes.cells), chunks)
-            chunk_keys, sizes, rows, values = map(np.concatenate, zip(*weighed, strict=True))
-            keys.append(chunk_keys)
-            scores = self._score(weights, np.cumulative_sum(sizes, include_initial=True), rows, values)
-            leading, places = scores[:, candidates].topk(2)
-            results.append((candidates[places[:, 0]], leading, scores if keep_scores else scores[:0].clone()))
+    def rank(
+        self, state: State, prototypes: Prototypes, texts: Sequence[str], embeddings: Embeddings, keep_scores: bool
+    ) -> tuple[Hashes, Ranking]:
+        copy, candidates = self._current_copy(prototypes), self._upload(state.candidates.astype(np.int64))
+
+        def launch(places: range) -> tuple[Hashes, Tensor, Tensor, Tensor]:
+            part = slice(places.start, places.stop)
+            keys, scores = self._score(state, prototypes, copy, texts[part], embeddings[part])
+            leading, ranks = scores[:, candidates].topk(2)
+            return keys, candidates[ranks[:, 0]], leading, scores if keep_scores else scores[:0].clone()
+
+        everything, starts = range(len(texts)), range(0, len(texts), _TEXTS_PER_LAUNCH)
+        results = [each for at in starts for each in in_halves(launch, everything[at : at + _TEXTS_PER_LAUNCH])]
+        keys, *tensors = zip(*results, strict=True)
         # The device works while the next texts are encoded: nothing waits for it until here.
-        best, top_two, all_scores = (torch.cat(parts).cpu().numpy() for parts in zip(*results, strict=True))
-        return np.concatenate(keys), Ranking(best, top_two, all_scores)
+        return np.concatenate(keys), Ranking(*(torch.cat(parts).cpu().numpy() for parts in tensors))
 
-    def _score(self, weights: torch.Tensor, offsets: Integers, rows: Codes, values: Floats) -> torch.Tensor:
-        texts, columns = len(offsets) - 1, weights.shape[1]
-        scores = torch.zeros((texts, columns), dtype=torch.float32, device=self._device)
-        if len(rows):
-            columns_per_tile = min(triton.next_power_of_2(columns), _MAX_COLUMNS_PER_TILE)
-            components = self._upload(offsets), self._upload(rows.view(np.int32)), self._upload(values)
-            sum_rows[texts, triton.cdiv(columns, columns_per_tile)](
-                weights, *components, scores, columns, _COMPONENTS_PER_TILE, columns_per_tile
-            )
-        return scores
+    def _score(
+        self, state: State, prototypes: Prototypes, copy: _Copy, texts: Sequence[str], embeddings: Embeddings
+    ) -> tuple[Hashes, Tensor]:
+        space, columns = prototypes.space, len(copy.scales)
+        chunks = [texts[start : start + _TEXTS_PER_THREAD] for start in range(0, len(texts), _TEXTS_PER_THREAD)]
+        encoded = self._encoders.map(partial(_components, state, prototypes), chunks)
+        keys, sizes, places, values = map(np.concatenate, zip(*encoded, strict=True))
+        scores = torch.zeros((len(texts), columns), dtype=torch.float32, device=self._device)
+        if len(values) and space.ngram_length:
+            components = [
+                self._upload(each) for each in (np.cumulative_sum(sizes, include_initial=True), places, values)
+            ]
+            if space.sparse_length:
+                tile = min(triton.next_power_of_2(columns), _MAX_COLUMNS_PER_TILE)
+                grid = len(texts), triton.cdiv(columns, tile)
+                sum_rows[grid](copy.weights, *components, scores, columns, _COMPONENTS_PER_TILE, tile)
+            else:
+                scores += self._bundle(space, *components) @ copy.dense_weights[:, : space.ngram_columns].T
+        if space.embedding_length:
+            scores += self._phasors(space, embeddings) @ copy.dense_weights[:, space.ngram_columns :].T
+        return keys, scores * copy.scales
 
-    def _current_weights(self, prototypes: Prototypes) -> torch.Tensor:
+    def _bundle(self, space: Space, offsets: Tensor, windows: Tensor, scales: Tensor) -> Tensor:
+        planes, entries = self._planes(space.algebra), algebras.entry_count(space.algebra, space.dimension)
+        vectors = torch.zeros((len(offsets) - 1, space.ngram_columns), dtype=torch.float32, device=self._device)
+        sizes = space.ngram_columns, entries, MAX_WORD_NGRAM, len(planes) == 2, _ENTRIES_PER_TILE
+        grid = len(vectors), triton.cdiv(entries, _ENTRIES_PER_TILE)
+        bundle_windows[grid](planes, planes.shape[1], offsets, windows, scales, vectors, *sizes)
+        if space.algebra == "bsc":
+            vectors[:, :entries] = (2 * vectors[:, :entries] + planes[0, :entries]).sign() * (offsets.diff() > 0)[
+                :, None
+            ]
+        return torch.nn.functional.normalize(vectors) * space.ngram_length
+
+    def _phasors(self, space: Space, embeddings: Embeddings) -> Tensor:
+        size = embeddings.shape[1]
+        products = self._upload(embeddings).float() @ self._projection(size)
+        steps = (products * float(phasors.projection(size)[1])).floor().long() & 255
+        return torch.cat([each[steps] for each in self._upload(phasors.circle(space.embedding_length))], dim=1)
+
+    def _current_copy(self, prototypes: Prototypes) -> _Copy:
         cells, used = prototypes.cells, prototypes.row_count
         with self._copying:
-            if cells is not self._copied or used > len(self._weights):
-                self._weights = self._upload(cells.weights[: 2 * used])  # with room for the rows to come
-                self._copied = cells
-            elif len(changed := np.flatnonzero(cells.changed[:used])):
-                self._weights[self._upload(changed)] = self._upload(cells.weights[changed])
+            copy = self._copies.get(prototypes)
+            if copy and copy.cells is cells and copy.revision == prototypes.revision:
+                return copy
+            if copy and copy.cells is cells and used <= len(copy.weights):
+                weights, changed = copy.weights, np.flatnonzero(cells.changed[:used])
+                weights[self._upload(changed)] = self._upload(cells.weights[changed])
+            else:
+                weights = self._upload(cells.weights[: 2 * used])  # with room for the rows to come
+            copy = _Copy(
+                cells, prototypes.revision, weights, self._upload(cells.dense_weights), self._upload(cells.scales)
+            )
+            self._copies[prototypes] = copy
             cells.changed[:used] = 0
-            return self._weights
+            return copy
 
-    def _upload(self, array: NDArray[Any]) -> torch.Tensor:
-        pinned = torch.empty(array.shape, dtype=torch.from_numpy(array).dtype, pin_memory=self._device.type == "cuda")
+    def _upload(self, array: NDArray[Any]) -> Tensor:
+        kind = getattr(torch, array.dtype.name)
+        pinned = torch.empty(array.shape, dtype=kind, pin_memory=self._device.type == "cuda")
         pinned.numpy()[...] = array
         return pinned.to(self._device, non_blocking=True)
 
 
-def _weigh(cells: Cells, texts: Sequence[str]) -> tuple[Hashes, Integers, Codes, Floats]:
-    vectors = encode(to_utf8(texts))
-    return vectors.keys, np.diff(vectors.offsets), *weigh_all(*vectors[:3], cells.row_of, cells.rarity)
+def _components(state: State, prototypes: Prototypes, texts: Sequence[str]) -> tuple[NDArray[Any], ...]:
+    """Keys, sizes, and for each component its row and value or, in a dense algebra, its windows and scale."""
+    ngrams, space, cells = state.encoder.ngrams(to_utf8(texts)), prototypes.space, prototypes.cells
+    if space.algebra == "block":
+        rows, values = weigh_all(*ngrams[:3], cells.row_of, cells.rarity, space.sparse_length)
+        return ngrams.keys, np.diff(ngrams.offsets), rows.view(np.int32), values
+    return ngrams.keys, np.diff(ngrams.offsets), *algebras.windows(space.algebra, ngrams)

@@ -14,7 +14,6 @@ import numpy as np
 
 from hdstream.model.compiled import Hashes
 
-DEFAULT_CAP_BYTES = 128 << 20
 MAX_LESSONS = 64  # for one example; past it, the first and the latest are kept
 
 _LESSON_BYTES = 400  # about what Python needs for one, with its share of the indexes
@@ -42,6 +41,7 @@ class Example(msgspec.Struct, frozen=True, array_like=True, gc=False):
     serial: int  # rises with every lesson
     text: bytes
     lessons: tuple[Lesson, ...]
+    embedding: bytes = b""  # quantised once, where the text entered, so that no worker's arithmetic matters
 
     @property
     def class_id(self) -> int:
@@ -112,6 +112,6 @@ class Memory:
         self._charge(example, -1)
 
     def _charge(self, example: Example, sign: int) -> None:
-        size = sign * (len(example.text) + _LESSON_BYTES * len(example.lessons))
+        size = sign * (len(example.text) + len(example.embedding) + _LESSON_BYTES * len(example.lessons))
         self._class_bytes[example.class_id] += size
         self.used_bytes += size

@@ -1,4 +1,4 @@
-"""Where the prototypes live: a row for each index that was ever taught, and a column for each class.
+"""Where the prototypes live: for the sparse part, a row for each index ever taught and a column for each class.
 
 Arrays are reserved at full size but take memory only where they are written. When rows times columns would pass
 MAX_CELLS, the dimension is halved and the two halves are summed, which costs a little accuracy and nothing else.
@@ -12,10 +12,13 @@ import numpy as np
 
 from hdstream.model import rule, similarity
 from hdstream.model.compiled import Codes, Floats, Integers
-from hdstream.model.encoder import DIMENSION, Hypervectors
 from hdstream.model.rule import Cells
+from hdstream.model.spaces import Encoded, Space
 
 MAX_CELLS = 1 << 26  # 512 MiB of weights and evidence
+DENSE_TEXTS_AT_ONCE = 256
+
+_NO_SCORES = np.empty((0, 0), np.float32)
 
 
 class Ranking(NamedTuple):
@@ -33,30 +36,55 @@ class StoredPrototypes(msgspec.Struct):
     filled: bytes
     weights: bytes
     evidence: bytes
+    dense_weights: bytes
+    dense_evidence: bytes
+    squares: bytes
 
 
 class Prototypes:
-    def __init__(self, classes: int) -> None:
-        self._allocate(DIMENSION, similarity.padded_columns(classes), np.empty(0, np.int64))
+    def __init__(self, space: Space, classes: int) -> None:
+        self.space = space
+        self.revision = 0  # rises with every change, so that a copy can tell that it is stale
+        dimension = space.dimension if space.sparse_length else 1
+        self._allocate(dimension, similarity.padded_columns(classes), np.empty(0, np.int64))
 
-    def rank(self, vectors: Hypervectors, candidates: Codes, keep_scores: bool) -> Ranking:
-        cells = self.cells
+    def rank(self, encoded: Encoded, candidates: Codes, keep_scores: bool) -> Ranking:
+        cells, ngrams, space = self.cells, encoded.ngrams, self.space
+        dense_scores = _NO_SCORES
+        if space.dense_columns:
+            dense_scores = space.dense(encoded, np.arange(len(ngrams.keys))) @ cells.dense_weights.T
+        sparse = space.sparse_offsets(ngrams), ngrams.codes, ngrams.energies, cells.row_of, cells.rarity
         return Ranking(
-            *similarity.compare(*vectors[:3], cells.row_of, cells.rarity, cells.weights, candidates, keep_scores)
+            *similarity.compare(
+                *sparse, space.sparse_length, cells.weights, dense_scores, cells.scales, candidates, keep_scores
+            )
         )
 
-    def train(self, vectors: Hypervectors, steps: Integers, targets: Floats, candidates: Codes) -> Floats:
+    def train(self, encoded: Encoded, steps: Integers, targets: Floats, caution: float, candidates: Codes) -> Floats:
         """Takes the steps, and returns what those that observe saw."""
+        space, ngrams = self.space, encoded.ngrams
+        sparse = space.sparse_offsets(ngrams), ngrams.codes, ngrams.energies, space.sparse_length
         observed = np.empty((len(steps), 3), np.float32)
         done = 0
-        while True:
+        self.revision += 1
+        while done < len(steps):
+            part = slice(done, done + (DENSE_TEXTS_AT_ONCE if space.dense_columns else len(steps)))
+            dense = space.dense(encoded, steps[part, 0])
             taken, self.row_count = rule.train(
-                *vectors[:3], steps[done:], targets[done:], candidates, self.cells, self.row_count, observed[done:]
+                *sparse,
+                dense,
+                steps[part],
+                targets[part],
+                caution,
+                candidates,
+                self.cells,
+                self.row_count,
+                observed[part],
             )
             done += taken
-            if done == len(steps):
-                return observed[steps[:, 2] & rule.OBSERVE > 0]
-            self._move(len(self.cells.row_of) // 2, self.cells.weights.shape[1])
+            if taken < len(dense):
+                self._move(len(self.cells.row_of) // 2, self.cells.weights.shape[1])
+        return observed[steps[:, 2] & rule.OBSERVE > 0]
 
     def make_room(self, classes: int) -> None:
         columns = similarity.padded_columns(classes)
@@ -74,16 +102,19 @@ class Prototypes:
             indices=self._indices().astype("<u4").tobytes(),
             counts=self.cells.counts[used].astype("<u4").tobytes(),
             filled=np.packbits(filled).tobytes(),
-            weights=self.cells.weights[used].take(places).astype("<f4", copy=False).tobytes(),
-            evidence=self.cells.evidence[used].take(places).astype("<f4", copy=False).tobytes(),
+            weights=float_bytes(self.cells.weights[used].take(places)),
+            evidence=float_bytes(self.cells.evidence[used].take(places)),
+            dense_weights=float_bytes(self.cells.dense_weights),
+            dense_evidence=float_bytes(self.cells.dense_evidence),
+            squares=float_bytes(self.cells.squares),
         )
 
     @classmethod
-    def restore(cls, stored: StoredPrototypes, classes: int) -> Self:
+    def restore(cls, stored: StoredPrototypes, space: Space, classes: int) -> Self:
         """Raises ValueError or IndexError where the parts do not fit together."""
-        if not 0 < stored.dimension <= DIMENSION or stored.dimension.bit_count() != 1:
+        if not 0 < stored.dimension <= space.dimension or stored.dimension.bit_count() != 1:
             raise ValueError("impossible dimension")
-        self = cls.__new__(cls)
+        self = cls(space, classes)
         indices = np.frombuffer(stored.indices, "<u4").astype(np.int64)
         self._allocate(stored.dimension, similarity.padded_columns(classes), indices)
         if np.count_nonzero(self.cells.row_of) != len(indices):
@@ -92,6 +123,11 @@ class Prototypes:
         places = np.flatnonzero(np.unpackbits(np.frombuffer(stored.filled, np.uint8)).view(np.bool_))
         for matrix, values in ((self.cells.weights, stored.weights), (self.cells.evidence, stored.evidence)):
             matrix[1 : self.row_count].ravel()[places] = np.frombuffer(values, "<f4")
+        cells = self.cells
+        dense = (cells.dense_weights, stored.dense_weights), (cells.dense_evidence, stored.dense_evidence)
+        for array, values in (*dense, (cells.squares, stored.squares)):
+            array[...] = np.frombuffer(values, "<f4").reshape(array.shape)
+        self._set_scales()
         return self
 
     def _allocate(self, dimension: int, columns: int, indices: Integers) -> None:
@@ -106,6 +142,10 @@ class Prototypes:
             changed=np.zeros(capacity, np.uint8),
             weights=_page_aligned_zeros(capacity, columns),
             evidence=_page_aligned_zeros(capacity, columns),
+            dense_weights=_page_aligned_zeros(columns, self.space.dense_columns),
+            dense_evidence=_page_aligned_zeros(columns, self.space.dense_columns),
+            squares=np.zeros(columns, np.float32),
+            scales=np.ones(columns, np.float32),
         )
         self.cells.row_of[indices] = np.arange(1, self.row_count)
         self.cells.rarity[0] = 1
@@ -113,6 +153,10 @@ class Prototypes:
     def _set_counts(self, counts: Codes) -> None:
         self.cells.counts[1 : self.row_count] = counts
         self.cells.rarity[1 : self.row_count] = rule.rarity_of(counts)
+
+    def _set_scales(self) -> None:
+        bundled = self.cells.squares != 0
+        self.cells.scales[bundled] = rule.scale_of(self.cells.squares[bundled])
 
     def _indices(self) -> Integers:
         taught = np.flatnonzero(self.cells.row_of)
@@ -134,6 +178,12 @@ class Prototypes:
                 new.weights[rows, : old.weights.shape[1]] += old.weights[part + 1]
                 new.evidence[rows, : old.weights.shape[1]] += old.evidence[part + 1]
         self._set_counts(new.counts[1 : self.row_count])
+        for name in ("dense_weights", "dense_evidence", "squares", "scales"):
+            getattr(new, name)[: len(old.squares)] = getattr(old, name)
+
+
+def float_bytes(values: Floats) -> bytes:
+    return values.astype("<f4", copy=False).tobytes()
 
 
 def _page_aligned_zeros(rows: int, columns: int) -> Floats:

@@ -64,7 +64,7 @@ class Revision:
         state = self._state
         if not self.effect.lessons:
             return dataclasses.replace(state, classes=self._classes)
-        return State.fitted(self._classes, self._examples, state.memory.cap_bytes, state.lesson_count)
+        return State.fitted(state.settings, state.pin, self._classes, self._examples, state.lesson_count)
 
 
 def selected(state: State, selector: Selector) -> Iterator[tuple[Example, Lesson]]:

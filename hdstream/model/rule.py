@@ -1,7 +1,8 @@
 """The learning rule: confidence-weighted bundling, which is one-against-the-rest AROW with a diagonal covariance.
 
-A prototype should reach a target score on its own class's texts and at most 0 on the others. Where it misses, the text is bundled
-in or out, and most strongly into the cells that have the least evidence so far.
+A prototype should reach a target score on its own class's texts and at most 0 on the others. Where it misses, the
+text is bundled in or out, and most strongly into the cells that have the least evidence so far. Plain bundling, the
+alternative, just adds each text to its class's sum, and scores by the cosine.
 
 Only + - * / and square roots are used, in a fixed order, so the same steps give the same bits on every machine.
 Any change to those bits, here or in the order of the steps, needs a new RULE_VERSION.
@@ -14,7 +15,7 @@ from numpy import float32, uint64
 from numpy.typing import NDArray
 
 from hdstream.model.compiled import Bytes, Codes, Floats, Integers, kernel, step
-from hdstream.model.similarity import longest, rank, score, weigh
+from hdstream.model.similarity import DOT_LANES, dot, longest, rank, score, weigh
 
 RULE_VERSION = 1
 
@@ -22,8 +23,10 @@ RULE_VERSION = 1
 OBSERVE = 1  # record how the prototypes rank it, for calibration
 COUNT = 2  # give its components rows, and count them towards rarity
 LEARN = 4
+BUNDLE = 8  # plainly, with the target as its weight
 
 _ONE = float32(1)
+_COSINE_SCALE = float32(4)  # brings a plain bundle's scores to about the range of the others
 _TOLERANCE = float32(0.1)  # smaller misses teach nothing measurable, and would fill the rows with dust
 
 
@@ -34,6 +37,10 @@ class Cells(NamedTuple):
     changed: Bytes  # for each row, whether its weights changed since a GPU last copied them
     weights: Floats  # rows by classes
     evidence: Floats
+    dense_weights: Floats  # classes by dense columns
+    dense_evidence: Floats
+    squares: Floats  # for each class, its plain bundle's squared length
+    scales: Floats  # for each class, what turns an inner product into its score
 
 
 def target_scores(crowding: NDArray[np.float64]) -> Floats:
@@ -49,7 +56,11 @@ def rarity_of(counts: Codes) -> Floats:
     return _ONE / np.sqrt(np.sqrt(np.sqrt(np.float32(counts) + _ONE)))  # type: ignore[return-value]
 
 
-_rarity_of = step(rarity_of)
+def scale_of(squares: Floats) -> Floats:
+    return _COSINE_SCALE / np.sqrt(np.maximum(squares, float32(1e-3)))  # type: ignore[no-any-return]
+
+
+_rarity_of, _scale_of = step(rarity_of), step(scale_of)
 
 
 @step
@@ -66,17 +77,55 @@ def _count(codes: Codes, cells: Cells, row_count: int) -> int:
     return row_count
 
 
+class _Text(NamedTuple):
+    """The hypervector of the step in hand, and room to work in."""
+
+    rows: Codes
+    values: Floats
+    dense: Floats
+    shares: Floats
+    dense_shares: Floats
+    lanes: Floats
+
+
 @step
-def _bundle_into(column: int, miss: float32, rows: Codes, values: Floats, cells: Cells, shares: Floats) -> None:
-    spread = _ONE
-    for place in range(len(rows)):
-        shares[place] = values[place] / (_ONE + cells.evidence[rows[place], uint64(column)])
-        spread += shares[place] * values[place]
-    size = miss / spread
-    for place in range(len(rows)):
-        cells.weights[rows[place], uint64(column)] += size * shares[place]
-        cells.evidence[rows[place], uint64(column)] += values[place] * values[place]
-        cells.changed[rows[place]] = 1
+def _share_out(column: int, text: _Text, cells: Cells) -> float32:
+    """Scales each component down by its cell's evidence. Returns what a step of 1 would then add to the score."""
+    gain = float32(0)
+    for place in range(len(text.rows)):
+        text.shares[place] = text.values[place] / (_ONE + cells.evidence[text.rows[place], uint64(column)])
+        gain += text.shares[place] * text.values[place]
+    if len(text.dense):
+        evidence = cells.dense_evidence[column]
+        for place in range(len(text.dense)):
+            text.dense_shares[place] = text.dense[place] / (_ONE + evidence[place])
+        gain += dot(text.dense_shares, text.dense, text.lanes)
+    return gain
+
+
+@step
+def _add(
+    column: int, size: float32, shares: Floats, dense_shares: Floats, trust: float32, text: _Text, cells: Cells
+) -> None:
+    for place in range(len(text.rows)):
+        row, value = text.rows[place], text.values[place]
+        cells.weights[row, uint64(column)] += size * shares[place]
+        cells.evidence[row, uint64(column)] += trust * value * value
+        cells.changed[row] = 1
+    weights, evidence = cells.dense_weights[column], cells.dense_evidence[column]
+    for place in range(len(text.dense)):
+        weights[place] += size * dense_shares[place]
+    for place in range(len(text.dense)):
+        evidence[place] += trust * text.dense[place] * text.dense[place]
+
+
+@step
+def _learn(taught: int, target: float32, caution: float32, scores: Floats, text: _Text, cells: Cells) -> None:
+    for column in range(len(scores)):
+        shortfall = target - scores[column] if column == taught else scores[column]
+        if shortfall > _TOLERANCE:
+            size = (shortfall if column == taught else -shortfall) / (caution + _share_out(column, text, cells))
+            _add(column, size, text.shares, text.dense_shares, _ONE / caution, text, cells)
 
 
 @kernel
@@ -84,8 +133,11 @@ def train(
     offsets: Integers,
     codes: Codes,
     energies: Bytes,
+    sparse_length: float,
+    dense: Floats,
     steps: Integers,
     targets: Floats,
+    caution: float,
     candidates: Codes,
     cells: Cells,
     row_count: int,
@@ -93,32 +145,40 @@ def train(
 ) -> tuple[int, int]:
     """Takes steps of (text, class, actions) until they or the free rows run out. Returns the steps taken and rows used.
 
-    A step that observes writes (top score, second score, whether the top class was right) to its row of `observed`.
+    `dense`, `targets` and `observed` have a row for each step. One that observes writes the top score, the second score
+    and whether the top class was right.
     """
     most = longest(offsets)
     rows, values, shares = np.empty(most, np.uint32), np.empty(most, np.float32), np.empty(most, np.float32)
+    dense_shares, lanes = np.empty(dense.shape[1], np.float32), np.empty(DOT_LANES, np.float32)
     scores = np.empty(cells.weights.shape[1], np.float32)
     rows_are_scarce = len(cells.counts) <= len(cells.row_of)
     for number in range(len(steps)):
-        text, taught, actions = steps[number, 0], steps[number, 1], steps[number, 2]
-        start, end = offsets[text], offsets[text + 1]
+        taught, actions = steps[number, 1], steps[number, 2]
+        start, end = offsets[steps[number, 0]], offsets[steps[number, 0] + 1]
         if actions & COUNT and rows_are_scarce and row_count + end - start > len(cells.counts):
             return number, row_count
-        for action in (OBSERVE, COUNT, LEARN):
+        text = _Text(rows[: end - start], values, dense[number], shares, dense_shares, lanes)
+        for action in (OBSERVE, COUNT, LEARN, BUNDLE):
             if not actions & action:
                 continue
             if action == COUNT:
                 row_count = _count(codes[start:end], cells, row_count)
                 continue
-            weigh(codes[start:end], energies[start:end], cells.row_of, cells.rarity, rows, values)
+            weigh(codes[start:end], energies[start:end], cells.row_of, cells.rarity, sparse_length, rows, values)
             score(cells.weights, rows, values, end - start, scores)
+            for column in range(len(scores) if len(text.dense) else 0):
+                scores[column] += dot(cells.dense_weights[column], text.dense, lanes)
             if action == OBSERVE:
+                for column in range(len(scores)):
+                    scores[column] *= cells.scales[column]
                 best, observed[number, 0], observed[number, 1] = rank(scores, candidates)
                 observed[number, 2] = best == taught
-                continue
-            for column in range(len(scores)):
-                shortfall = targets[number] - scores[column] if column == taught else scores[column]
-                if shortfall > _TOLERANCE:
-                    miss = shortfall if column == taught else -shortfall
-                    _bundle_into(column, miss, rows[: end - start], values, cells, shares)
+            elif action == LEARN:
+                _learn(taught, targets[number], float32(caution), scores, text, cells)
+            else:
+                weight = targets[number]
+                _add(taught, weight, text.values, text.dense, _ONE, text, cells)
+                cells.squares[taught] += float32(2) * weight * scores[taught] + weight * weight
+                cells.scales[taught] = _scale_of(cells.squares[taught])
     return len(steps), row_count

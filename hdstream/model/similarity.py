@@ -4,17 +4,20 @@ import numpy as np
 from numpy import float32, uint64
 
 from hdstream.model.compiled import Bytes, Codes, Floats, Integers, kernel, step
-from hdstream.model.encoder import INDEX_BITS
 from hdstream.model.lanes import sum_rows
+from hdstream.model.ngrams import INDEX_BITS
 
 NO_CLASS = -1
+DOT_LANES = 64
 
 
 @step
-def weigh(codes: Codes, energies: Bytes, row_of: Codes, rarity: Floats, rows: Codes, values: Floats) -> None:
-    """Finds each component's row, and its value in the hypervector of length 1 that favours rare components.
+def weigh(
+    codes: Codes, energies: Bytes, row_of: Codes, rarity: Floats, length: float, rows: Codes, values: Floats
+) -> None:
+    """Finds each component's row, and its value in a sparse part of that length that favours rare components.
 
-    An index that was never taught has row 0, which stays zero. It counts towards the length, so unfamiliar text scores low.
+    An index never taught has row 0, which stays zero. It counts towards the length, so unfamiliar text scores low.
     """
     mask = uint64(len(row_of) - 1)
     for place in range(len(codes)):
@@ -27,9 +30,29 @@ def weigh(codes: Codes, energies: Bytes, row_of: Codes, rarity: Floats, rows: Co
         value = values[place] * np.sqrt(float32(energies[place]))
         squares += np.int32(value * value * float32(1 << 20))
         values[place] = -value if codes[place] >> INDEX_BITS else value
-    scale = float32(1 << 10) / np.sqrt(float32(squares))
+    scale = float32(length * (1 << 10)) / np.sqrt(float32(squares))
     for place in range(len(codes)):
         values[place] *= scale
+
+
+def dense_length(entries: int) -> int:
+    """With the padding that `dot` needs."""
+    return -(-entries // DOT_LANES) * DOT_LANES
+
+
+@step
+def dot(left: Floats, right: Floats, lanes: Floats) -> float32:
+    """Sums in fixed lanes, which can be vectorised and still gives the same bits everywhere."""
+    for lane in range(DOT_LANES):
+        lanes[lane] = 0
+    for block in range(len(left) // DOT_LANES):
+        for lane in range(DOT_LANES):
+            place = uint64(block * DOT_LANES + lane)
+            lanes[lane] += left[place] * right[place]
+    total = float32(0)
+    for lane in range(DOT_LANES):
+        total += lanes[lane]
+    return total
 
 
 def padded_columns(classes: int) -> int:
@@ -80,7 +103,10 @@ def compare(
     energies: Bytes,
     row_of: Codes,
     rarity: Floats,
+    length: float,
     weights: Floats,
+    dense_scores: Floats,
+    scales: Floats,
     candidates: Codes,
     keep_scores: bool,
 ) -> tuple[Integers, Floats, Floats]:
@@ -92,17 +118,23 @@ def compare(
     for text in range(texts):
         start, end = offsets[text], offsets[text + 1]
         own = scores[text * keep_scores]
-        weigh(codes[start:end], energies[start:end], row_of, rarity, rows, values)
+        weigh(codes[start:end], energies[start:end], row_of, rarity, length, rows, values)
         score(weights, rows, values, end - start, own)
+        for column in range(dense_scores.shape[1]):
+            own[column] += dense_scores[text, column]
+        for column in range(len(own)):
+            own[column] *= scales[column]
         best[text], leading[text, 0], leading[text, 1] = rank(own, candidates)
     return best, leading, scores
 
 
 @kernel
-def weigh_all(offsets: Integers, codes: Codes, energies: Bytes, row_of: Codes, rarity: Floats) -> tuple[Codes, Floats]:
+def weigh_all(
+    offsets: Integers, codes: Codes, energies: Bytes, row_of: Codes, rarity: Floats, length: float
+) -> tuple[Codes, Floats]:
     """`weigh` for a whole batch, which another device will score."""
     rows, values = np.empty(len(codes), np.uint32), np.empty(len(codes), np.float32)
     for text in range(len(offsets) - 1):
         start, end = offsets[text], offsets[text + 1]
-        weigh(codes[start:end], energies[start:end], row_of, rarity, rows[start:], values[start:])
+        weigh(codes[start:end], energies[start:end], row_of, rarity, length, rows[start:], values[start:])
     return rows, values

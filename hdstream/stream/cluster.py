@@ -13,6 +13,7 @@ from confluent_kafka.cimpl import NewTopic
 
 from hdstream.errors import ClusterError, ConfigError
 from hdstream.stream.config import Config
+from hdstream.stream.security import client_settings, resolve, without_secrets
 
 TIMEOUT_SECONDS = 15.0
 
@@ -42,10 +43,12 @@ _GROUP_TUNING = {
     "partition.assignment.strategy": "cooperative-sticky",
     "session.timeout.ms": 10_000,
     "heartbeat.interval.ms": 1000,
+    "max.poll.interval.ms": 86_400_000,  # a slow batch keeps its partitions; /healthz reports a stuck one
 }
 _PRODUCER_TUNING = {"linger.ms": 50, "queue.buffering.max.kbytes": 128 << 10, "partitioner": "murmur2_random"}
 _CONSUMER_RULES = {"enable.auto.commit": False, "enable.auto.offset.store": False, "isolation.level": "read_committed"}
 _PRODUCER_RULES = {"enable.idempotence": True, "message.timeout.ms": 0, "delivery.report.only.error": True}
+_OWN_SETTINGS = ("bootstrap.servers", "group.id", "auto.offset.reset", "transactional.id", "delivery.timeout.ms")
 
 log = logging.getLogger(__name__)
 
@@ -61,15 +64,34 @@ def describe(error: KafkaException | KafkaError) -> str:
     return cause.str() if isinstance(cause, KafkaError) else str(cause)
 
 
+def _operations(answers: Mapping[str, Any]) -> dict[str, set[str] | None]:
+    operations: dict[str, set[str] | None] = {}
+    for name, future in answers.items():
+        if error := future.exception():
+            denied = error.args[0].code() in (
+                KafkaError.TOPIC_AUTHORIZATION_FAILED,
+                KafkaError.GROUP_AUTHORIZATION_FAILED,
+            )
+            operations[name] = set() if denied else None
+        else:
+            granted = future.result().authorized_operations
+            operations[name] = None if granted is None else {each.name for each in granted}
+    return operations
+
+
 class Cluster:
     keeps_snapshots = True
 
     def __init__(self, config: Config) -> None:
-        brokers = config.kafka.brokers
-        self.brokers = (brokers if isinstance(brokers, str) else ",".join(brokers)) or "localhost:9092"
+        self.brokers = ",".join(map(resolve, config.kafka.broker_list)) or "localhost:9092"
         self._config = config
         self._group_tuning: dict[str, Any] = dict(_GROUP_TUNING)
-        self._overrides: dict[str, Any] = dict(config.kafka.settings)
+        self._overrides = client_settings(config.kafka)
+        self.protocol = self._overrides["security.protocol"]
+        for name in self._overrides.keys() & {*_CONSUMER_RULES, *_PRODUCER_RULES, *_OWN_SETTINGS}:
+            raise ConfigError(
+                f"[kafka.settings]: hdstream sets {name} itself, since its guarantees rest on it; remove it"
+            )
         self._last_error, self._last_logged = "", 0.0
         self._connected = False
         self._admin = self._client(AdminClient, {}, {})
@@ -81,7 +103,9 @@ class Cluster:
             self._admin.poll(0)
             raise ClusterError(
                 f"cannot reach Kafka at {self.brokers} ({self._last_error or describe(error)}); "
-                "check that it runs, and the settings in [kafka]"
+                f"check that it runs, and the settings in [kafka] ({self.protocol} was tried)"
+                + "; if it asks for a client certificate, set certificate_file and key_file"
+                * ("SSL" in self.protocol)
             ) from None
         self._connected = True
 
@@ -113,7 +137,7 @@ class Cluster:
         topics = self._admin.list_topics(timeout=TIMEOUT_SECONDS).topics
         return {name: len(topic.partitions) for name, topic in topics.items()}
 
-    def create_missing(self, plans: Iterable[TopicPlan]) -> dict[str, str]:
+    def create_missing(self, plans: Iterable[TopicPlan], only_ask: bool = False) -> dict[str, str]:
         """Returns, by topic, why it could not be created."""
         present = self.partition_counts()
         missing = {
@@ -129,10 +153,15 @@ class Cluster:
         if not missing:
             return {}
         refused = {}
-        for name, future in self._admin.create_topics([*missing.values()], request_timeout=2 * TIMEOUT_SECONDS).items():
+        answers = self._admin.create_topics(
+            [*missing.values()], request_timeout=2 * TIMEOUT_SECONDS, validate_only=only_ask
+        )
+        for name, future in answers.items():
             error = future.exception()
             if isinstance(error, KafkaException) and error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
                 refused[name] = describe(error)
+        if only_ask:
+            return refused
         deadline = time.monotonic() + TIMEOUT_SECONDS
         while unseen := missing.keys() - refused.keys() - self.partition_counts().keys():  # brokers hear of it later
             if time.monotonic() > deadline:
@@ -154,6 +183,20 @@ class Cluster:
         """Tells a topic from an earlier one of the same name."""
         answers = self._admin.describe_topics(TopicCollection([topic]), request_timeout=TIMEOUT_SECONDS)
         return str(answers[topic].result().topic_id)
+
+    def topic_operations(self, topics: list[str]) -> dict[str, set[str] | None]:
+        """What this user may do to each; None for one that does not exist."""
+        asked = TopicCollection(topics)
+        return _operations(
+            self._admin.describe_topics(asked, include_authorized_operations=True, request_timeout=TIMEOUT_SECONDS)
+        )
+
+    def group_operations(self, groups: list[str]) -> dict[str, set[str] | None]:
+        return _operations(
+            self._admin.describe_consumer_groups(
+                groups, include_authorized_operations=True, request_timeout=TIMEOUT_SECONDS
+            )
+        )
 
     def bounds(self, topic: str, partition: int) -> tuple[int, int]:
         """The first offset, and the one after the last. A new or moving partition is asked again."""
@@ -188,12 +231,13 @@ class Cluster:
         settings = {**_TUNING, **tuning, **self._overrides, **rules}
         try:
             return kind({**settings, "bootstrap.servers": self.brokers, "error_cb": self._on_error})
-        except KafkaException as error:
-            raise ConfigError(f"[kafka]: {describe(error)}") from None
+        except (KafkaException, TypeError, ValueError) as error:
+            cause = describe(error) if isinstance(error, KafkaException) else str(error)
+            raise ConfigError(f"[kafka]: {without_secrets(cause, settings)}") from None
 
     def _on_error(self, error: KafkaError) -> None:
         if error.code() != KafkaError._ALL_BROKERS_DOWN:
-            self._last_error = error.str()
+            self._last_error = without_secrets(error.str(), self._overrides)
         if self._connected and time.monotonic() > self._last_logged + 10:
             self._last_logged = time.monotonic()
-            log.warning("Kafka: %s", error.str())
+            log.warning("Kafka: %s", self._last_error)

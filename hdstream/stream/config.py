@@ -11,21 +11,54 @@ from typing import Annotated, Any, Literal, Self
 import msgspec
 import msgspec.inspect
 from msgspec import Meta, Struct, field
+from msgspec.structs import replace
 
 from hdstream.errors import ConfigError, HdstreamError
-from hdstream.formats.records import RecordFormat, RecordReader
+from hdstream.formats.paths import parse_path
+from hdstream.formats.records import RecordFormat
+from hdstream.formats.schemas import SCHEMA_FORMATS
+from hdstream.model.api import Model
 from hdstream.model.classes import check_label
 from hdstream.model.decisions import Thresholds
 from hdstream.model.devices import DeviceName
 from hdstream.stream.naming import Names
 
+USUAL_TEXT_FIELD = "text"
+
 _Share = Annotated[float, Meta(ge=0, le=1)]
 _Some = Annotated[list[str], Meta(min_length=1)]
 
 
-class Kafka(Struct, frozen=True):
+class _Secretive(Struct, frozen=True):
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(...)"
+
+    def __rich_repr__(self) -> list[tuple[str, Any]]:
+        return []
+
+
+class Kafka(_Secretive, frozen=True):
     brokers: str | list[str] = ""
     partitions: Annotated[int, Meta(ge=1)] | None = None
+    security_protocol: str | None = None
+    sasl_mechanism: str | None = None
+    username: str | None = None
+    password: str | None = None
+    token_file: str | None = None
+    ca_file: str | None = None
+    certificate_file: str | None = None
+    key_file: str | None = None
+    key_password: str | None = None
+    settings: dict[str, Any] = {}
+
+    @property
+    def broker_list(self) -> list[str]:
+        listed = re.split("[,;]", self.brokers) if isinstance(self.brokers, str) else self.brokers
+        return [broker.strip().removeprefix("kafka://") for broker in listed if broker.strip()]
+
+
+class Registry(_Secretive, frozen=True):
+    url: str
     settings: dict[str, Any] = {}
 
 
@@ -36,10 +69,17 @@ class Input(Struct, frozen=True):
     start: Literal["earliest", "latest"] = "earliest"
     max_record_bytes: Annotated[int, Meta(ge=1024, le=64 << 20)] = 1 << 20
 
-    def reader(self) -> RecordReader:
-        if self.text and self.format == "text":
-            raise ConfigError("[input] names text fields, but the format is 'text', which has none; set `format`")
-        return RecordReader(self.format, [self.text] if isinstance(self.text, str) else self.text or ["text"])
+    @property
+    def paths(self) -> list[str]:
+        return [self.text] if isinstance(self.text, str) else self.text
+
+    def check(self) -> None:
+        if self.text and self.format in ("text", "email"):
+            raise ConfigError(
+                f"[input] names text fields, but the format is {self.format!r}, which has none; set `format`"
+            )
+        for path in self.paths:
+            parse_path(path)
 
 
 class Feedback(Struct, frozen=True):
@@ -51,6 +91,7 @@ class Feedback(Struct, frozen=True):
 
 class Route(Struct, frozen=True):
     topic: str | None = None
+    description: str | None = None
     min_confidence: _Share | None = None
 
 
@@ -66,6 +107,7 @@ class Config(Struct, frozen=True, kw_only=True):
     name: str
     input: Input
     model: str | None = None
+    embedder: str | None = None
     labels: list[str] = []
     device: DeviceName = "auto"
     guarantee: Literal["at-least-once", "exactly-once"] = "at-least-once"
@@ -73,13 +115,14 @@ class Config(Struct, frozen=True, kw_only=True):
     min_confidence: _Share | None = None
     target_precision: _Share | None = None
     kafka: Kafka = field(default_factory=Kafka)
+    registry: Registry | None = None
     feedback: Feedback = field(default_factory=Feedback)
     routes: dict[str, Route] = {}
     web: Web = field(default_factory=Web)
 
     @classmethod
     def load(cls, path: str | PathLike[str]) -> Self:
-        """Reads a TOML file. Its `model` is relative to the file."""
+        """Reads a TOML file. The paths in it are relative to the file."""
         try:
             config = cls.from_dict(tomllib.loads(Path(path).read_text(encoding="utf-8-sig")))
         except OSError as error:
@@ -90,11 +133,15 @@ class Config(Struct, frozen=True, kw_only=True):
             raise ConfigError(f"{path}: is not valid TOML: {error}") from None
         except ConfigError as error:
             raise ConfigError(f"{path}: {error}") from None
-        if config.model is None:
-            return config
-        return msgspec.structs.replace(
-            config, model=str(Path(path).absolute().parent / Path(config.model).expanduser())
-        )
+        return config._relative_to(Path(path).absolute().parent)
+
+    def _relative_to(self, folder: Path) -> Self:
+        def located(file: str | None) -> str | None:
+            return file if not file or file.startswith("${") else str(folder / Path(file).expanduser())
+
+        files = {key: located(getattr(self.kafka, key)) for key in Kafka.__struct_fields__ if key.endswith("_file")}
+        embedder = located(self.embedder) if (folder / (self.embedder or "")).is_dir() else self.embedder
+        return replace(self, model=located(self.model), embedder=embedder, kafka=replace(self.kafka, **files))
 
     @classmethod
     def from_dict(cls, settings: Mapping[str, Any]) -> Self:
@@ -107,7 +154,9 @@ class Config(Struct, frozen=True, kw_only=True):
                 check_label(label)
             config.names().check()
             config.thresholds()
-            config.input.reader()
+            config.input.check()
+            if config.input.format in SCHEMA_FORMATS and config.registry is None:
+                raise ConfigError(f"the format {config.input.format!r} needs a [registry] table with its `url`")
         except msgspec.ValidationError as error:
             raise ConfigError(
                 re.sub(r"(.*) - at `\$\.(.*)`", r"\2: \1", str(error)).replace("Object", "The config")
@@ -120,9 +169,20 @@ class Config(Struct, frozen=True, kw_only=True):
     def declared_labels(self) -> list[str]:
         return list(dict.fromkeys([*self.labels, *self.routes]))
 
+    @property
+    def group(self) -> str:
+        """A shadow worker in the live group would take partitions and swallow their records."""
+        return f"{self.name}.shadow" if self.shadow else self.name
+
     def names(self) -> Names:
         chosen = {label: route.topic for label, route in self.routes.items() if route.topic is not None}
         return Names(self.name, self.input.topics, self.feedback.topics, chosen)
+
+    def new_model(self, device: DeviceName | None = None) -> Model:
+        """An empty one, to hold whatever the journal or the model file brings."""
+        model = Model(device=device or self.device)
+        model.device.embedder_copy = self.embedder
+        return model
 
     def thresholds(self) -> Thresholds:
         own = {label: route.min_confidence for label, route in self.routes.items() if route.min_confidence is not None}
@@ -135,6 +195,8 @@ def _check_keys(value: object, expected: msgspec.inspect.Type, table: str) -> No
         raise ConfigError(f"{table} is {value!r}, expected one of {', '.join(map(repr, expected.values))}")
     if not isinstance(value, Mapping):
         return
+    if isinstance(expected, msgspec.inspect.UnionType):
+        expected = expected.types[0]
     if isinstance(expected, msgspec.inspect.DictType):
         for key, inner in value.items():
             _check_keys(inner, expected.value_type, f"{table}.{key}")

@@ -1,20 +1,22 @@
 """An operator's connection to a router's model, through Kafka alone. It works whether or not any worker runs."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 
 from confluent_kafka import KafkaException
 
 from hdstream.errors import ClusterError, DataError
-from hdstream.model.api import Model
 from hdstream.model.revisions import Effect
 from hdstream.stream.blobs import Blobs, MissingBlobError, Snapshot
 from hdstream.stream.cluster import TIMEOUT_SECONDS, Cluster, describe
 from hdstream.stream.config import Config
 from hdstream.stream.entries import Entry
+from hdstream.stream.feedback import FeedbackReader, Submission
 from hdstream.stream.machine import Logged, Result
+from hdstream.stream.ranges import Finder
 from hdstream.stream.replica import Replica
+from hdstream.stream.texts import TextReader
 
 
 @contextmanager
@@ -44,11 +46,21 @@ class Console:
     @classmethod
     @contextmanager
     def open(cls, config: Config) -> Iterator["Console"]:
-        with connected(config) as cluster, closing(Replica(cluster, config, Model(device="cpu"), _never)) as replica:
+        with (
+            connected(config) as cluster,
+            closing(Replica(cluster, config, config.new_model("cpu"), _never)) as replica,
+        ):
             replica.start()
             if replica.halted:
                 raise ClusterError(replica.halted)
             yield cls(config, cluster, replica)
+
+    def look_up(self, record_ids: Iterable[str]) -> list[Submission]:
+        """The text of each input record, or why it has none."""
+        submissions = [Submission(record=record_id) for record_id in record_ids]
+        with closing(Finder(self.cluster)) as finder:
+            FeedbackReader(self.config, TextReader(self.config, self.model), finder).resolve(submissions)
+        return submissions
 
     def preview(self, entry: Entry) -> Effect:
         revision = self.replica.machine.revision(entry)

@@ -29,7 +29,7 @@ class EmbeddedCluster(Cluster):
         self._overrides |= {"fetch.wait.max.ms": 10, "allow.auto.create.topics": True}
         self._creator = self.producer({}, {})
 
-    def create_missing(self, plans: Iterable[TopicPlan]) -> dict[str, str]:
+    def create_missing(self, plans: Iterable[TopicPlan], only_ask: bool = False) -> dict[str, str]:
         for plan in plans:
             self._creator.list_topics(plan.name, timeout=TIMEOUT_SECONDS)
         return {}

@@ -26,7 +26,7 @@ class _Entry(Struct, frozen=True, tag_field="op", tag=str.lower, omit_defaults=T
 
 
 class Teach(_Entry):
-    text: str
+    text: str  # cleaned
     label: str
     topic: str  # of the feedback record, as are the next three
     topic_id: str
@@ -38,6 +38,7 @@ class Teach(_Entry):
     audit: bool = False
     agrees: bool = False  # with the label that the model gave
     may_add_label: bool = False
+    embedding: bytes = b""
 
     @property
     def origin(self) -> str:
@@ -114,7 +115,7 @@ class Later(Struct):
     version: int
 
 
-class LaterVersionError(Exception):
+class CannotFollowError(Exception):
     """Going on would leave this worker with another model than the rest."""
 
 

@@ -13,6 +13,7 @@ from hdstream.stream.batches import Batch
 from hdstream.stream.config import Config
 from hdstream.stream.machine import BAD_LABEL
 from hdstream.stream.ranges import Finder
+from hdstream.stream.texts import TextReader
 
 NO_TEXT, UNKNOWN_ID, EXPIRED = "no-text", "unknown-id", "record-not-found"
 REJECTIONS = (NO_TEXT, UNKNOWN_ID, EXPIRED, BAD_LABEL)
@@ -45,8 +46,8 @@ _from_json, _from_msgpack = msgspec.json.Decoder(_Body).decode, msgspec.msgpack.
 
 
 class FeedbackReader:
-    def __init__(self, config: Config, finder: Finder) -> None:
-        self._reader, self._finder = config.input.reader(), finder
+    def __init__(self, config: Config, reader: TextReader, finder: Finder) -> None:
+        self._reader, self._finder = reader, finder
         self._inputs, self._limit = config.input.topics, config.input.max_record_bytes
 
     def read(self, batch: Batch) -> list[Submission]:

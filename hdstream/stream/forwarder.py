@@ -19,11 +19,14 @@ from hdstream.stream.config import Config
 from hdstream.stream.metrics import Metrics
 from hdstream.stream.outbox import TOPIC_FAULTS, Headers, Outbox, Parcel, Record
 from hdstream.stream.routed import RoutedBatch, stamp_of
+from hdstream.stream.texts import TextReader
 from hdstream.stream.topics import Topics
 
 ROUTED, REVIEW, DEAD_LETTER, SKIPPED = "routed", "review", "dead_letter", "skipped"
 
 _CONFIDENCE_HEADERS = [(naming.CONFIDENCE, f"{thousandths / 1000:.3f}") for thousandths in range(1001)]
+
+_HARMLESS_TEXT = "an unfamiliar sentence that passes through every stage"
 
 _Fate = tuple[str, str, str]  # outcome, label, reason
 
@@ -41,10 +44,12 @@ class Forwarded:
 
 
 class Forwarder:
-    def __init__(self, config: Config, model: Model, topics: Topics, outbox: Outbox, metrics: Metrics) -> None:
+    def __init__(
+        self, config: Config, model: Model, reader: TextReader, topics: Topics, outbox: Outbox, metrics: Metrics
+    ) -> None:
         self._config, self._model, self._topics, self._outbox, self._metrics = config, model, topics, outbox, metrics
         self._names = topics.names
-        self._reader, self._thresholds = config.input.reader(), config.thresholds()
+        self._reader, self._thresholds = reader, config.thresholds()
         self._random = np.random.default_rng()
         self._classes: Classes | None = None
         self._label_headers: list[tuple[str, str]] = []
@@ -71,12 +76,12 @@ class Forwarder:
             kept = [position for position in range(len(batch)) if problems.get(position) != SKIPPED]
             records, texts = [records[position] for position in kept], [texts[position] for position in kept]
         confidences = np.delete(decisions.confidence_array, list(problems)) if problems else decisions.confidence_array
-        timestamps = np.array(batch.timestamps)
+        timestamps, escalated = np.array(batch.timestamps), int(decisions.escalated.sum())
         self._outbox.send(
             Parcel(
                 [] if self._config.shadow else records,
                 lambda record, error: self._replace(record, error, fates),
-                lambda: self._count(fates, confidences, timestamps[timestamps > 0]),
+                lambda: self._count(fates, confidences, timestamps[timestamps > 0], escalated),
             )
         )
         if self._config.feedback.audit_share:
@@ -105,9 +110,10 @@ class Forwarder:
             return self._model.classify(texts, self._thresholds)
         except Exception as error:
             log.error("Classifying a batch raised %s; looking for the records that cause it", type(error).__name__)
+        # If the model fails whatever the text, this raises: the worker stops, and nothing is committed.
+        self._model.classify([_HARMLESS_TEXT])
         for position in self._culprits(texts, range(len(texts))):
             texts[position], problems[position] = "", diversions.FAILED
-        # If the model fails whatever the text, this raises again: the worker stops, and nothing is committed.
         return self._model.classify(texts, self._thresholds)
 
     def _culprits(self, texts: list[str], suspects: range) -> list[int]:
@@ -188,7 +194,7 @@ class Forwarder:
             )
         )
 
-    def _count(self, fates: Counter[_Fate], confidences: np.ndarray, timestamps: np.ndarray) -> None:
+    def _count(self, fates: Counter[_Fate], confidences: np.ndarray, timestamps: np.ndarray, escalated: int) -> None:
         for (outcome, label, reason), count in fates.items():
             self._metrics.count("records", outcome, label, by=count)
             if outcome == REVIEW:
@@ -196,5 +202,6 @@ class Forwarder:
             elif outcome == DEAD_LETTER:
                 self._metrics.count("dead_letters", "input", reason, by=count)
         self._metrics.count("consumed_records", by=fates.total())
+        self._metrics.count("escalated_records", by=escalated)
         self._metrics.observe("confidence", confidences)
         self._metrics.observe("delay_seconds", np.maximum(time.time() - timestamps / 1000, 0))

@@ -8,17 +8,17 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from hdstream.errors import DataError, ModelFileError
+from hdstream.errors import ConfigError, DataError, ModelFileError
 from hdstream.model import file, revisions
 from hdstream.model.api import Model
 from hdstream.model.classes import Classes, check_label
 from hdstream.model.memory import Source
 from hdstream.model.revisions import Effect, Revision
-from hdstream.model.state import Feedback, Outcome
+from hdstream.model.state import Feedback, Outcome, State
 from hdstream.stream import entries
 from hdstream.stream.entries import Blob, Entry, Teach
 
-FROZEN, REDELIVERED, BAD_LABEL = "frozen", "redelivered", "bad-label"
+FROZEN, REDELIVERED, BAD_LABEL, BAD_EMBEDDING = "frozen", "redelivered", "bad-label", "bad-embedding"
 SNAPSHOT_WORK = 8 << 20  # about two seconds of replay, in units of bytes of text
 
 _LESSON_WORK = 100
@@ -41,7 +41,7 @@ class Ledger(Struct):
 
     positions: dict[str, dict[int, int]] = {}  # the highest applied feedback offset, by topic id and partition
     frozen: bool = False
-    freezes: int = 0  # how often lessons have stopped: for a freeze, or a model without its texts
+    freezes: int = 0  # how often lessons have stopped: for a freeze, or a new model
     declared: list[str] = []
     lessons: int = 0
     corrections: int = 0
@@ -60,6 +60,7 @@ class Machine:
     def __init__(self, model: Model, fetch: Callable[[Blob], bytes]) -> None:
         self.model, self.ledger = model, Ledger()
         self._fetch = fetch
+        self.vet: Callable[[State], None] = lambda state: None  # raises if this process cannot serve a pushed model
 
     @property
     def takes_lessons(self) -> bool:
@@ -73,6 +74,7 @@ class Machine:
         feedback = [
             Feedback(
                 each.text,
+                each.embedding,
                 each.label,
                 Source(each.by, time_ms, each.origin, each.record, each.audit),
                 each.may_add_label,
@@ -142,6 +144,8 @@ class Machine:
         if entry.offset <= self.ledger.applied(entry.topic_id, entry.partition):
             return REDELIVERED
         self.ledger.positions.setdefault(entry.topic_id, {})[entry.partition] = entry.offset
+        if len(entry.embedding) != self.model.state.embedding_size:
+            return BAD_EMBEDDING
         try:
             check_label(entry.label)
         except DataError:
@@ -150,7 +154,8 @@ class Machine:
 
     def _tally(self, entry: Teach, outcome: Outcome) -> None:
         ledger = self.ledger
-        ledger.work += _LESSON_WORK + len(entry.text)
+        dense_columns = sum(stage.prototypes.space.dense_columns for stage in self.model.state.stages)
+        ledger.work += _LESSON_WORK + len(entry.text) + dense_columns // 2
         if outcome != Outcome.APPLIED:
             return
         if entry.audit:
@@ -172,13 +177,14 @@ class Machine:
             raise DataError("the upload was trimmed before it could be used; push it again")
         try:
             state, _ = file.unpack(self._fetch(install.blob), "the pushed model")
-        except ModelFileError as error:  # a worker that skipped it would differ from those that can read it
-            raise entries.LaterVersionError(str(error)) from None
+            self.vet(state)
+        except (ModelFileError, ConfigError) as error:  # skipping it would differ from the workers that can use it
+            raise entries.CannotFollowError(f"{error}. Mend that, or push another model, then restart") from None
         gone = self.model.state.classes.known.keys() - self.model.state.classes.current.keys()
         ledger.declared = [label for label in ledger.declared if label not in gone]
         state.set_classes(_declaring(state.classes, ledger.declared))
-        ledger.freezes += not state.has_texts
         self.model.adopt(state, version)
+        ledger.freezes += 1  # lessons on their way were cleaned and embedded for the old model
         ledger.installs.append((version, install.blob.first_offset))
         ledger.work += _LESSON_WORK
 

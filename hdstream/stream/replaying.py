@@ -17,6 +17,7 @@ from hdstream.stream.forwarder import Forwarder
 from hdstream.stream.metrics import Metrics
 from hdstream.stream.outbox import Outbox
 from hdstream.stream.ranges import Finder, read_range
+from hdstream.stream.texts import TextReader
 from hdstream.stream.topics import Topics
 
 Span = tuple[str, int, int, int]  # topic, partition, first offset, the offset after the last
@@ -32,7 +33,14 @@ class Replay:
         )
         self._metrics = Metrics(config.name)
         self._outbox = Outbox(self._cluster, tuning={"message.max.bytes": config.input.max_record_bytes})
-        self._forwarder = Forwarder(config, console.model, Topics(self._cluster, config), self._outbox, self._metrics)
+        self._forwarder = Forwarder(
+            config,
+            console.model,
+            TextReader(config, console.model),
+            Topics(self._cluster, config),
+            self._outbox,
+            self._metrics,
+        )
         self.passed_over: Counter[str] = Counter()
 
     def outcomes(self) -> Counter[str]:

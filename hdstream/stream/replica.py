@@ -17,7 +17,7 @@ from hdstream.stream import entries
 from hdstream.stream.blobs import Blobs, MissingBlobError, Snapshot
 from hdstream.stream.cluster import Cluster, describe
 from hdstream.stream.config import Config
-from hdstream.stream.entries import Entry, LaterVersionError
+from hdstream.stream.entries import CannotFollowError, Entry
 from hdstream.stream.machine import Ledger, Logged, Machine, Result
 from hdstream.stream.outbox import Outbox, StoppedError
 from hdstream.stream.source import take_waiting
@@ -84,7 +84,7 @@ class Replica:
             return
         try:
             self._apply_all(take_waiting(self._consumer, 2000, 0.1))
-        except LaterVersionError as error:
+        except CannotFollowError as error:
             self.halted = str(error)
             log.error("Learning has stopped at version %d, and routing goes on: %s", self.model.version, error)
         except MissingBlobError as error:
@@ -117,9 +117,9 @@ class Replica:
         """Whether the entries read after these still follow on."""
         logged = run[0]
         if isinstance(logged.entry, entries.Later):
-            raise LaterVersionError(f"the journal has an entry of version {logged.entry.version}; upgrade hdstream")
+            raise CannotFollowError(f"the journal has an entry of version {logged.entry.version}; upgrade hdstream")
         if (rule := self.model.state.rule_version) != RULE_VERSION:
-            raise LaterVersionError(f"the model learns by rule {rule}, which this release lacks; upgrade hdstream")
+            raise CannotFollowError(f"the model learns by rule {rule}, which this release lacks; upgrade hdstream")
         if isinstance(logged.entry, entries.Teach):
             self.on_lessons(run, self.machine.teach(run))
             return True

@@ -11,9 +11,10 @@ from hdstream.stream.batches import Batch
 from hdstream.stream.cluster import TIMEOUT_SECONDS
 from hdstream.stream.console import Console
 from hdstream.stream.outbox import Headers, Outbox, Record
+from hdstream.stream.texts import TextReader
 from hdstream.stream.topics import Topics
 
-_TUNING = {"max.poll.interval.ms": 86_400_000, "enable.partition.eof": True, "queued.min.messages": 100}
+_TUNING = {"enable.partition.eof": True, "queued.min.messages": 100}
 
 
 @dataclass
@@ -35,7 +36,7 @@ class ReviewQueue:
             raise ClusterError(f"there is no topic {self.topic}" + "; set audit_share in [feedback]" * audit)
         # A skipped record goes to the back of the topic, and so past the end of this sitting.
         self._ends = [cluster.bounds(self.topic, number)[1] for number in range(partitions)]
-        self._reader, self._topics = console.config.input.reader(), Topics(cluster, console.config)
+        self._reader, self._topics = TextReader(console.config, console.model), Topics(cluster, console.config)
         self._outbox = Outbox(cluster, tuning={"message.max.bytes": console.config.input.max_record_bytes + 1024})
         self._consumer = cluster.member(self.topic, **_TUNING)
         self._open: set[int] | None = None  # partitions with records left; None until the group has assigned any

@@ -14,7 +14,6 @@ import mode
 from confluent_kafka import KafkaException
 
 from hdstream.errors import ConfigError, HdstreamError
-from hdstream.model.api import Model
 from hdstream.stream.batches import Batch
 from hdstream.stream.channel import BatchChannel
 from hdstream.stream.cluster import Cluster
@@ -41,7 +40,7 @@ def attach(app: faust.App, config: Config | Mapping[str, Any] | str | PathLike[s
 class Router:
     def __init__(self, app: faust.App, config: Config, connect: Callable[[Config], Cluster] = Cluster) -> None:
         self._app, self.config, self._connect = app, config, connect
-        self._model = Model(device=config.device)
+        self._model = config.new_model()
         self.metrics = Metrics(config.name)
         self._listeners: list[Callable[[RoutedBatch], Awaitable[object] | None]] = []
         self._deadline = Deadline()

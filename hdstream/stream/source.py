@@ -16,7 +16,8 @@ from hdstream.stream.cluster import TIMEOUT_SECONDS, describe
 from hdstream.stream.metrics import Metrics
 from hdstream.stream.outbox import Outbox, RolledBackError
 
-_MAX_BATCH = 5000
+_MIN_BATCH, _FIRST_BATCH, _MAX_BATCH = 8, 256, 5000
+_BATCH_SECONDS = 0.5  # a slow model gets smaller batches, so that learning, rebalances and stopping need not wait long
 _PACE_SECONDS = 0.01  # between part-full batches: each has a fixed cost, so a trickle is gathered first
 _WAIT_SECONDS = 0.1
 _SETTLE_SECONDS = 0.25  # under a backlog; bounds what the outbox holds
@@ -47,6 +48,7 @@ class BatchSource:
     ) -> None:
         self._consumer, self._outbox, self._metrics, self._stream = consumer, outbox, metrics, stream
         self._should_wait = should_wait
+        self._limit = _FIRST_BATCH
         self.joined = False
         self.assigned: frozenset[_Partition] = frozenset()
         self.active_at = time.monotonic()
@@ -63,9 +65,9 @@ class BatchSource:
         if not self._backlogged:
             time.sleep(max(0.0, self._taken_at + _PACE_SECONDS - time.monotonic()))
         self._rebalanced = False
-        messages = take_waiting(self._consumer, _MAX_BATCH, _WAIT_SECONDS)
+        messages = take_waiting(self._consumer, self._limit, _WAIT_SECONDS)
         self._taken_at = self.active_at = time.monotonic()
-        self._backlogged = len(messages) >= _MAX_BATCH // 5
+        self._backlogged = len(messages) >= min(self._limit, _MAX_BATCH // 5)
         if any(map(Message.error, messages)):
             messages = [message for message in messages if not self._is_error(message)]
         if self._rebalanced:
@@ -74,6 +76,9 @@ class BatchSource:
 
     def finish(self, batch: Batch, count: int) -> None:
         """The output of the first `count` records is in the outbox. The others will be handed out again."""
+        in_time = len(batch) * _BATCH_SECONDS / max(time.monotonic() - self._taken_at, 1e-6)
+        if in_time < len(batch) or len(batch) == self._limit:
+            self._limit = int(max(min(in_time, 4 * self._limit, _MAX_BATCH), _MIN_BATCH))
         self._done |= batch.last_offsets(count)
         again = {(batch.topics[place], batch.partitions[place]): place for place in reversed(range(count, len(batch)))}
         for partition, place in again.items():

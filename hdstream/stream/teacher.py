@@ -11,7 +11,8 @@ import numpy as np
 from confluent_kafka import KafkaError, KafkaException
 
 from hdstream.model.classes import Classes
-from hdstream.model.state import Outcome, identify
+from hdstream.model.encoder import identify
+from hdstream.model.state import Outcome
 from hdstream.stream import diversions, entries, feedback
 from hdstream.stream.batches import Batch
 from hdstream.stream.cluster import Cluster, describe
@@ -22,6 +23,7 @@ from hdstream.stream.metrics import Metrics
 from hdstream.stream.outbox import Outbox, Parcel, Record
 from hdstream.stream.ranges import Finder
 from hdstream.stream.replica import Replica
+from hdstream.stream.texts import TextReader
 
 REJECTED = "rejected"
 
@@ -58,7 +60,7 @@ class Teacher:
         self._metrics, self._stopping = metrics, stopping
         self._names = config.names()
         self.finder = Finder(cluster)
-        self._reader = FeedbackReader(config, self.finder)
+        self._reader = FeedbackReader(config, TextReader(config, replica.model, stopping), self.finder)
         self._topic_ids: dict[str, str] = {}
         self._awaited: dict[str, tuple[str, int] | None] = {}  # by origin: outcome and version
         replica.on_lessons = self._on_lessons
@@ -97,12 +99,11 @@ class Teacher:
             if batch.offsets[position] <= self._applied(batch.topics[position], batch.partitions[position]):
                 self._awaited[batch.ids[position]] = (REDELIVERED, self._replica.model.version)
         valid = [position for position in valid if not self._awaited[batch.ids[position]]]
-        texts = [
-            text.decode()[:_MAX_TEXT_CHARACTERS] for _, text in identify([submissions[at].text or "" for at in valid])
-        ]
-        known = self._replica.model.state.classes.known
-        lessons = []
-        for position, text, predicted in zip(valid, texts, self._replica.model.predict(texts), strict=True):
+        model, raw = self._replica.model, [submissions[position].text or "" for position in valid]
+        cleaned, embeddings = model.prepare(raw)
+        texts = [text.decode()[:_MAX_TEXT_CHARACTERS] for _, text in identify(cleaned)]
+        known, lessons = model.state.classes.known, []
+        for position, text, embedding, predicted in zip(valid, texts, embeddings, model.predict(raw), strict=True):
             submission, topic = submissions[position], batch.topics[position]
             if submission.routed_as not in known:
                 submission.routed_as = predicted
@@ -120,6 +121,7 @@ class Teacher:
                     submission.audit,
                     agrees=_agrees(submission, known),
                     may_add_label=self._config.feedback.allow_new_labels,
+                    embedding=embedding,
                 )
             )
         self._replica.append(lessons)

@@ -56,7 +56,11 @@ class Topics:
         """Creates all but the routes, or says what is missing or unsafe."""
         plans = self.fixed_plans()
         if refused := self._cluster.create_missing(plans):
-            lines = [f"  {describe_plan(plan)}: {refused[plan.name]}" for plan in plans if plan.name in refused]
+            lines = [
+                f"  {plan.name} ({describe_needs(plan) or 'any settings'}): {refused[plan.name]}"
+                for plan in plans
+                if plan.name in refused
+            ]
             raise ClusterError("these topics are missing and cannot be created; create them:\n" + "\n".join(lines))
         if faults := self.log_faults():
             raise ClusterError("these settings would lose or reorder learning:\n  " + "\n  ".join(faults))
@@ -125,6 +129,7 @@ class Topics:
         return [TopicPlan(topic, settings | self._roomy) for topic in topics]
 
 
-def describe_plan(plan: TopicPlan) -> str:
-    needs = [*([f"{plan.partitions} partition"] if plan.partitions else []), *map("=".join, plan.settings.items())]
-    return f"{plan.name} ({', '.join(needs)})" if needs else plan.name
+def describe_needs(plan: TopicPlan) -> str:
+    return ", ".join(
+        [*([f"{plan.partitions} partition"] if plan.partitions else []), *map("=".join, plan.settings.items())]
+    )

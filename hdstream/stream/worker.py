@@ -4,18 +4,18 @@ import logging
 import threading
 import time
 from collections.abc import Callable
-from pathlib import Path
 
 from confluent_kafka import KafkaException
 
-from hdstream.errors import ClusterError, ConfigError
-from hdstream.model import file
+from hdstream.errors import ClusterError
 from hdstream.model.api import Model
+from hdstream.model.devices import gpu_memory_bytes
 from hdstream.stream import entries
 from hdstream.stream.batches import Batch
 from hdstream.stream.blobs import MissingBlobError
 from hdstream.stream.cluster import Cluster, describe
 from hdstream.stream.config import Config
+from hdstream.stream.first_model import first_model
 from hdstream.stream.forwarder import Forwarder
 from hdstream.stream.keeper import Keeper
 from hdstream.stream.metrics import Metrics
@@ -24,6 +24,7 @@ from hdstream.stream.replica import Replica
 from hdstream.stream.routed import RoutedBatch
 from hdstream.stream.source import BatchSource
 from hdstream.stream.teacher import Teacher
+from hdstream.stream.texts import TextReader
 from hdstream.stream.topics import Topics
 
 DRAIN_SECONDS = 6.0
@@ -61,7 +62,7 @@ class Worker:
             self._topics.prepare()
             self.replica = Replica(cluster, config, model, deadline.has_passed)
             self.replica.start()
-            self._offer_first_model()
+            self._settle_on_a_model()
             self._open_routing()
             self._open_teaching()
         except (KafkaException, MissingBlobError) as error:
@@ -116,6 +117,7 @@ class Worker:
         state, ledger, metrics = self.replica.model.state, self.replica.ledger, self._metrics
         metrics.set("model_version", self.replica.model.version)
         metrics.set("model_divergences", self.replica.divergences)
+        metrics.set("gpu_memory_bytes", gpu_memory_bytes())
         metrics.set("model_classes", len(state.classes.current))
         metrics.set("model_examples", len(state.memory))
         metrics.set("model_memory_bytes", state.memory.used_bytes)
@@ -125,30 +127,28 @@ class Worker:
         metrics.start_at_zero("corrections", state.classes.current)
         metrics.start_at_zero("audits", state.classes.current, ["right", "wrong"])
 
-    def _offer_first_model(self) -> None:
-        config, replica = self._config, self.replica
-        if config.model and not replica.model.state.lesson_count:
-            data = file.read(Path(config.model))
-            file.unpack(data, config.model)
+    def _settle_on_a_model(self) -> None:
+        config, replica, model = self._config, self.replica, self.replica.model
+        if model.state.lesson_count and config.model:
+            log.info("Kafka holds the model, so %s is not used; `hdstream model push` replaces it", config.model)
+        elif not model.state.lesson_count and (data := first_model(config, model)):
             replica.append([entries.Install(replica.blobs.upload(data), first=True)])
             replica.catch_up()
-        elif config.model:
-            log.info(
-                "Kafka holds this router's model, so %s is not used; `hdstream model push` replaces it", config.model
-            )
-        known = replica.model.state.classes.known
-        if any(label not in known or label not in replica.ledger.declared for label in config.declared_labels):
+        if not set(config.declared_labels) <= model.state.classes.known.keys() & set(replica.ledger.declared):
             replica.append([entries.Declare(config.declared_labels)])
             replica.catch_up()
-        if not (replica.model.labels or config.feedback.allow_new_labels):
-            raise ConfigError(
-                "there is no model and no label to learn; set `model`, or declare `labels` or [routes.LABEL] tables"
-            )
+        if config.embedder and not model.state.pin:
+            log.warning("The model has no embedder, so `embedder` is not used; train with --embedder and push")
+        untaught = [label for label, at in model.state.classes.current.items() if at not in model.state.memory.by_class]
+        if untaught and model.state.lesson_count:
+            log.warning("These labels have no examples yet, so nothing is routed to them: %.500s", untaught)
+        # A model that was replaced during the replay need not be servable here, so only the last is checked.
+        model.check_embedder(model.state)
+        replica.machine.vet = model.check_embedder
 
     def _open_routing(self) -> None:
         config, cluster, classes = self._config, self._cluster, self.replica.model.state.classes
-        # A shadow worker in the live group would take partitions and swallow their records.
-        group = f"{config.name}.shadow" if config.shadow else config.name
+        group, model = config.group, self.replica.model
         if not config.shadow:
             self._topics.routes(classes)
         tuning = {
@@ -159,8 +159,9 @@ class Worker:
             self._route_outbox: Outbox = TransactionalOutbox(cluster, self._deadline.has_passed, tuning, group)
         else:
             self._route_outbox = Outbox(cluster, self._deadline.has_passed, tuning)
-        self._forwarder = Forwarder(config, self.replica.model, self._topics, self._route_outbox, self._metrics)
-        self.replica.model.classify(["load the kernels"])  # before joining: the first run compiles them
+        reader = TextReader(config, model, self._deadline.requested.is_set)
+        self._forwarder = Forwarder(config, model, reader, self._topics, self._route_outbox, self._metrics)
+        model.classify(["load the kernels"])  # before joining: the first run compiles them
         if config.input.start == "latest":
             cluster.start_at_end(group, config.input.topics)
         self.inputs = BatchSource(

@@ -1,0 +1,68 @@
+"""Ranking texts by as few stages as will do: with a cascade, only the uncertain ones reach the embedder.
+
+The threshold is a confidence of the n-gram stage, so whether a text escalates depends on nothing else in its batch.
+"""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hdstream.model.calibration import Calibration
+from hdstream.model.compiled import Hashes
+from hdstream.model.devices import Device
+from hdstream.model.ngrams import EMPTY_KEY
+from hdstream.model.prototypes import Ranking
+from hdstream.model.state import State
+from hdstream.model.tokens import check_texts
+
+_THRESHOLD_RANGE = (0.9, 0.99)
+_ACCEPTED_LOSS = 0.001  # of accuracy on the held-out examples, against embedding them all
+_MIN_HELD_OUT = 300
+
+
+class Assessment(NamedTuple):
+    keys: Hashes
+    ranking: Ranking
+    taught: list[int]  # the positions of texts that follow a lesson instead of the prototypes
+    taught_classes: list[int]
+    escalated: NDArray[np.bool_]
+
+
+def assess(state: State, device: Device, texts: Sequence[str], keep_scores: bool) -> Assessment:
+    texts = state.encoder.clean(texts)
+    if state.pin and len(state.stages) == 1:
+        check_texts(texts)
+        keys, ranking = device.rank(state, 0, texts, keep_scores, device.embed(state.pin, texts))
+        return Assessment(keys, ranking, *state.memory.recall(keys), np.ones(len(texts), np.bool_))
+    keys, ranking = device.rank(state, 0, texts, keep_scores)
+    assessment = Assessment(keys, ranking, *state.memory.recall(keys), np.zeros(len(texts), np.bool_))
+    if state.pin and len(state.candidates) > 1:
+        confidences, unfamiliar = state.stages[0].calibration.judge(ranking.leading)
+        escalated = assessment.escalated
+        escalated[:] = ((confidences < escalation_threshold(state)) | unfamiliar) & (keys != EMPTY_KEY)
+        escalated[assessment.taught] = False
+        if unsure := [texts[position] for position in np.flatnonzero(escalated).tolist()]:
+            _, second = device.rank(state, 1, unsure, keep_scores, device.embed(state.pin, unsure))
+            for column, better in zip(ranking[: 2 + keep_scores], second, strict=False):
+                column[escalated] = better
+    return assessment
+
+
+def escalation_threshold(state: State) -> float:
+    return _threshold(state.stages[0].calibration, state.stages[1].calibration)
+
+
+@lru_cache(maxsize=4)
+def _threshold(first: Calibration, second: Calibration) -> float:
+    """Both stages observed the same held-out examples, so the embedder's gain on each is known."""
+    lowest, highest = _THRESHOLD_RANGE
+    if len(first.sampled) < _MIN_HELD_OUT or len(first.sampled) != len(second.sampled):
+        return highest
+    confidences = first.confidences(first.sampled)
+    order = np.argsort(-confidences)
+    forgone = np.cumsum(second.sampled[order, 2] - first.sampled[order, 2])
+    too_costly = np.flatnonzero(forgone > _ACCEPTED_LOSS * len(order))
+    return float(np.clip(confidences[order[too_costly[0]]] if len(too_costly) else 0, lowest, highest))

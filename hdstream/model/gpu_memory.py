@@ -1,0 +1,21 @@
+"""Coping with a GPU that is full."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+GPU_FAULTS = (RuntimeError, OSError)  # a lost device, no memory even for one text, or no compiler for Triton
+
+_Result = TypeVar("_Result")
+
+
+def in_halves(work: Callable[[Any], _Result], items: Any) -> list[_Result]:
+    """The results for consecutive parts of the items, which are split until each part fits."""
+    import torch
+
+    try:
+        return [work(items)]
+    except torch.OutOfMemoryError:
+        if len(items) == 1:
+            raise
+    middle = len(items) // 2
+    return in_halves(work, items[:middle]) + in_halves(work, items[middle:])

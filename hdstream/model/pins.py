@@ -1,0 +1,22 @@
+"""What a model file records of its embedder."""
+
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from hdstream.model.phasors import MAX_EMBEDDING_SIZE
+
+
+class EmbedderPin(Struct, frozen=True):
+    source: str  # a name on the Hugging Face hub, or a folder
+    revision: str | None  # the hub's commit
+    fingerprint: str  # SHA-256 of its weights, vocabulary and pooling
+    prompt: str
+    size: Annotated[int, Meta(ge=1, le=MAX_EMBEDDING_SIZE)]
+    # Embedders use their space very differently, so embeddings are centred and scaled before they are quantised.
+    centre: list[float]
+    spread: Annotated[float, Meta(gt=0)]
+
+    def __post_init__(self) -> None:
+        if len(self.centre) != self.size:
+            raise ValueError("the centre has the wrong size")
