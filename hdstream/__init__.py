@@ -6,18 +6,30 @@ from typing import TYPE_CHECKING
 from hdstream.errors import HdstreamError
 
 if TYPE_CHECKING:
+    from hdstream.evaluation.estimator import HdstreamClassifier
     from hdstream.model.api import Model
     from hdstream.model.decisions import Decisions, Thresholds
     from hdstream.stream.config import Config
     from hdstream.stream.routed import RoutedBatch
     from hdstream.stream.router import Router, attach
 
-__all__ = ["Config", "Decisions", "HdstreamError", "Model", "RoutedBatch", "Router", "Thresholds", "attach"]
+__all__ = [
+    "Config",
+    "Decisions",
+    "HdstreamClassifier",
+    "HdstreamError",
+    "Model",
+    "RoutedBatch",
+    "Router",
+    "Thresholds",
+    "attach",
+]
 
 # Numba and Faust are slow to import, so a name is loaded when it is first used.
 _HOMES = {
     "Config": "stream.config",
     "Decisions": "model.decisions",
+    "HdstreamClassifier": "evaluation.estimator",
     "Model": "model.api",
     "RoutedBatch": "stream.routed",
     "Router": "stream.router",

@@ -14,7 +14,7 @@ from contextlib import closing
 from pathlib import Path
 
 from confluent_kafka import Consumer, KafkaException, Producer, TopicPartition
-from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic, ResourceType
+from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource, NewTopic, ResourceType
 from prometheus_client.parser import text_string_to_metric_families
 
 ROOT = Path(__file__).parent.parent
@@ -54,6 +54,10 @@ def toml(settings, table=""):
     return "\n".join(lines)
 
 
+def dotted(settings):
+    return {name.replace("_", "."): str(value) for name, value in settings.items()}
+
+
 class Kafka:
     def __init__(self, folder, *broker_settings, client=None, port=None):
         self.folder, self.port, self._broker_settings = Path(folder), port or free_port(), broker_settings
@@ -75,10 +79,18 @@ class Kafka:
         self.process.kill()
         self.process.wait()
 
-    def create(self, topic, partitions=1, **settings):
-        config = {name.replace("_", "."): str(value) for name, value in settings.items()}
-        self.admin.create_topics([NewTopic(topic, partitions, config=config)])[topic].result()
-        wait_for(lambda: topic in self.topics(topic))
+    def create(self, *topics, partitions=1, **settings):
+        for future in self.admin.create_topics(
+            [NewTopic(each, partitions, config=dotted(settings)) for each in topics]
+        ).values():
+            future.result()
+        wait_for(lambda: set(topics) <= self.topics("").keys())
+
+    def alter(self, topics, **settings):
+        entries = [ConfigEntry(*each, incremental_operation=AlterConfigOpType.SET) for each in dotted(settings).items()]
+        resources = [ConfigResource(ResourceType.TOPIC, topic, incremental_configs=entries) for topic in topics]
+        for future in self.admin.incremental_alter_configs(resources).values():
+            future.result()
 
     def delete(self, topic):
         self.admin.delete_topics([topic])[topic].result()
@@ -195,7 +207,7 @@ class Router:
         self.settings = {"name": self.name, "kafka": {"brokers": kafka.address}, "input": {"topics": [self.input]}}
         self.configure(**settings)
         if partitions:
-            kafka.create(self.input, partitions, retention_ms=-1)
+            kafka.create(self.input, partitions=partitions, retention_ms=-1)
 
     def configure(self, **settings):
         for key, value in settings.items():

@@ -1,14 +1,16 @@
 """What reaches which topic, on real Kafka."""
 
+import asyncio
 import json
 import signal
 import sys
 import time
 from collections import Counter
+from types import SimpleNamespace
 
 import msgpack
 import pytest
-from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource, ResourceType
+from registry_server import FakeRegistry
 from rig import stamp, wait_for
 
 from hdstream import Model
@@ -64,10 +66,24 @@ def test_each_record_arrives_once_and_intact_where_classify_says(make_router, mo
     assert worker.stop() == 0
 
 
+async def send_with_bad_header_name(router, key, value):
+    """No client's own API will write a name that is not UTF-8."""
+    from aiokafka import AIOKafkaProducer
+    from aiokafka.record.default_records import _DefaultRecordBatchBuilderPy
+
+    async with AIOKafkaProducer(bootstrap_servers=router.kafka.address) as producer:
+        batch = producer.create_batch()
+        batch._builder = _DefaultRecordBatchBuilderPy(2, 0, 0, -1, -1, 0, 10_000)
+        name = SimpleNamespace(encode=lambda _: b"\xc3\x28")
+        batch.append(timestamp=None, key=key, value=value, headers=[(name, b"x")])
+        await (await producer.send_batch(batch, router.input, partition=0))
+
+
 def test_odd_records_are_set_aside_and_their_neighbours_routed(make_router):
     router = make_router(input={"format": "msgpack"})
     good = msgpack.packb({"text": BILLING})
     odd_headers = [("a", None), ("a", b"\xc3\x28"), ("a", b""), ("a", b"\xc3\x28")]
+    asyncio.run(send_with_bad_header_name(router, b"header", good))
     worker = router.start()
     output = router.route(
         [
@@ -77,7 +93,6 @@ def test_odd_records_are_set_aside_and_their_neighbours_routed(make_router):
             {"key": b"deep", "value": b"\x81\xa4text" + b"\x91" * 100_000},
             {"key": b"no field", "value": msgpack.packb({"other": "x"})},
             {"key": b"blank", "value": msgpack.packb({"text": " "})},
-            {"key": b"header", "value": good, "headers": [(b"\xc3\x28", b"x")]},
             {"key": b"", "value": good},
         ]
     )
@@ -101,6 +116,7 @@ def test_odd_records_are_set_aside_and_their_neighbours_routed(make_router):
 
 
 FAULTY_MODEL = """
+import time
 from hdstream import Model
 from hdstream.cli import main
 classify = Model.classify
@@ -192,9 +208,7 @@ def test_no_commit_passes_a_record_that_the_broker_refuses(make_router):
     assert "Traceback" not in worker.log
     assert router.kafka.lag(router.name, router.input) >= 2
 
-    mend = ConfigEntry("cleanup.policy", "delete", incremental_operation=AlterConfigOpType.SET)
-    resource = ConfigResource(ResourceType.TOPIC, router.topic("dead-letter"), incremental_configs=[mend])
-    router.kafka.admin.incremental_alter_configs([resource])[resource].result()
+    router.kafka.alter([router.topic("dead-letter")], cleanup_policy="delete")
     router.start()
     assert {stamp(message)["id"][-1] for message in router.route([])} == set("012")
 
@@ -248,6 +262,57 @@ def test_a_worker_outlasts_a_lost_broker_and_is_unhealthy_only_meanwhile(router,
         router.kafka.process.send_signal(signal.SIGCONT)
     assert keys(router.route(numbered(tickets[2], 100, 60_000))).keys() == set(range(60_100))
     worker.ready()
+
+
+def test_an_unknown_schema_is_dead_lettered_and_an_absent_registry_is_waited_for(make_router):
+    from confluent_kafka.schema_registry import SchemaRegistryClient
+    from confluent_kafka.schema_registry.avro import AvroSerializer
+    from confluent_kafka.serialization import SerializationContext
+
+    schema = json.dumps({"type": "record", "name": "Ticket", "fields": [{"name": "body", "type": "string"}]})
+    with FakeRegistry() as registry:
+        router = make_router(input={"format": "avro", "text": "body"}, registry={"url": registry.url})
+        serializer = AvroSerializer(
+            SchemaRegistryClient({"url": registry.url}), schema, conf={"subject.name.strategy": lambda *_: "t"}
+        )
+        good = serializer({"body": BILLING}, SerializationContext(router.input, "value"))
+        worker = router.start()
+        registry.fail_with(503)
+        router.kafka.produce(router.input, [good, b"\0\0\0\0\x63" + good[5:]])
+        wait_for(lambda: "Records wait" in worker.log)
+        assert not router.kafka.read(*router.outputs())
+        registry.fail_with(None)
+        assert {(stamp(each)["label"], stamp(each).get("reason")) for each in router.route([])} == {
+            ("billing", None),
+            ("", "unknown-schema"),
+        }
+
+
+def test_records_are_read_and_cleaned_as_the_model_was_trained(make_router, cli, tickets, tmp_path):
+    rows = [{"ticket": {"html": f"<p>{text}</p>"}, "label": label} for text, label in zip(*tickets[:2], strict=True)]
+    (tmp_path / "rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    cli("train", tmp_path / "rows.jsonl", "-o", tmp_path / "html.hds", "--text-column", "ticket.html", "--strip-html")
+    router = make_router(model="html.hds", input={"format": "json"})
+    router.start()
+    output = router.route(
+        [json.dumps({"ticket": {"html": f"<b>{tickets[0][0]}</b>"}}), json.dumps({"text": tickets[0][0]})]
+    )
+    assert [(stamp(each)["label"], stamp(each)["confidence"]) for each in output] == [(tickets[1][0], "1.000")] * 2
+
+
+def test_a_slow_model_gets_smaller_batches_and_keeps_its_partitions(make_router, tickets):
+    router = make_router(partitions=1)
+    router.kafka.produce(router.input, numbered(tickets[2], 600))
+    worker = router.start(
+        program=[
+            sys.executable,
+            "-c",
+            FAULTY_MODEL.replace('if "poison"', 'time.sleep(len(texts) / 100)\n    if "poison"'),
+        ]
+    )
+    assert keys(router.route([])) == Counter(range(600))
+    assert worker.metric("hdstream_batch_records_count") > 6
+    assert worker.metric("hdstream_rebalances_total", stream="input") == 1
 
 
 def test_created_topics_keep_records_long_enough(make_router):

@@ -191,6 +191,7 @@ def test_frozen_feedback_waits_and_is_not_lost(router, tickets, cli):
     )
     assert label_of(router, BILLING) == "billing"
     assert worker.metric("hdstream_feedback_frozen") == 1
+    wait_for(lambda: worker.metric("hdstream_consumer_lag_records", stream="feedback") == 6001 - len(router.receipts()))
     cli("feedback", "resume", router.path)
     wait_for(lambda: len(router.receipts()) == 6001)
     assert {each["outcome"] for each in router.receipts()} == {"applied"}
@@ -327,7 +328,7 @@ from hdstream.model.state import State
 teach = State.teach
 def drift(self, feedback):
     State.teach = teach
-    self.prototypes.cells.weights[1] += 1
+    self.stages[0].prototypes.cells.weights[1] += 1
     return teach(self, feedback)
 State.teach = drift
 main()

@@ -61,7 +61,7 @@ def vector_length(algebra: Algebra, dimension: int) -> int:
 
 
 def windows(algebra: Algebra, ngrams: NGrams) -> tuple[Starts, Floats]:
-    """For each component, where its atoms' windows start (negative after the last), and the factor of their product."""
+    """For each component, where its atoms' windows start (then -1), and the factor of their product."""
     return _windows(ngrams.energies, ngrams.details, codebook(algebra).unit)
 
 

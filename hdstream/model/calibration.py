@@ -26,7 +26,7 @@ _BAND_EDGES = (0.5, 0.8, 0.95)
 _PLAUSIBLE_ODDS_RATIO = 2.5
 _UNFAMILIAR_SHARE = 0.05
 _FAMILIAR_SCORE_RANGE = (0.2, 0.6)
-_MIN_FOR_QUANTILES = 100
+_MIN_FOR_FAMILIARITY, _MIN_FOR_PRECISION = 20, 100  # observations
 
 
 class Curve(NamedTuple):
@@ -51,16 +51,20 @@ class Calibration:
     def confidences(self, leading: Floats) -> _Doubles:
         return _probabilities(self.curve.coefficients, leading)
 
-    def judge(self, leading: Floats) -> tuple[_Doubles, NDArray[np.bool_]]:
+    def judge(self, leading: Floats, classes: int) -> tuple[_Doubles, NDArray[np.bool_]]:
         """The confidences, and which texts are unfamiliar."""
-        return self.confidences(leading), leading[:, 0] < self.curve.familiar_score
+        confidences, familiarity = self.confidences(leading), leading[:, 0] / self.curve.familiar_score
+        unfamiliar = familiarity < 1
+        if unfamiliar.any():  # the curve has seen few such texts; with no evidence at all, a label is a mere guess
+            confidences = np.minimum(confidences, 1 / classes + (1 - 1 / classes) * familiarity.clip(0))
+        return confidences, unfamiliar
 
     def threshold_for(self, precision: float) -> float:
         """The lowest confidence down to which the familiar observations are right that often."""
         # Feedback comes mostly from the unsure end, which would bend the mix.
-        observations = self.sampled if len(self.sampled) >= 2 * _MIN_FOR_QUANTILES else self.curve.observations
+        observations = self.sampled if len(self.sampled) >= 2 * _MIN_FOR_PRECISION else self.curve.observations
         familiar = observations[observations[:, 0] >= self.curve.familiar_score]
-        if len(familiar) < _MIN_FOR_QUANTILES:
+        if len(familiar) < _MIN_FOR_PRECISION:
             return precision
         confidences = self.confidences(familiar)
         order = np.argsort(-confidences)
@@ -78,7 +82,7 @@ class Calibration:
             coefficients = _fit(observations)
         lowest, highest = _FAMILIAR_SCORE_RANGE
         tops = observations[observations[:, 2] > 0, 0]
-        usual = float(np.quantile(tops, _UNFAMILIAR_SHARE)) if len(tops) >= _MIN_FOR_QUANTILES else lowest
+        usual = float(np.quantile(tops, _UNFAMILIAR_SHARE)) if len(tops) >= _MIN_FOR_FAMILIARITY else lowest
         return Curve(coefficients, min(max(usual, lowest), highest), observations)
 
 

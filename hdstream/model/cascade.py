@@ -40,14 +40,15 @@ def assess(state: State, device: Device, texts: Sequence[str], keep_scores: bool
     keys, ranking = device.rank(state, 0, texts, keep_scores)
     assessment = Assessment(keys, ranking, *state.memory.recall(keys), np.zeros(len(texts), np.bool_))
     if state.pin and len(state.candidates) > 1:
-        confidences, unfamiliar = state.stages[0].calibration.judge(ranking.leading)
+        confidences, unfamiliar = state.stages[0].calibration.judge(ranking.leading, len(state.candidates))
         escalated = assessment.escalated
         escalated[:] = ((confidences < escalation_threshold(state)) | unfamiliar) & (keys != EMPTY_KEY)
         escalated[assessment.taught] = False
         if unsure := [texts[position] for position in np.flatnonzero(escalated).tolist()]:
             _, second = device.rank(state, 1, unsure, keep_scores, device.embed(state.pin, unsure))
-            for column, better in zip(ranking[: 2 + keep_scores], second, strict=False):
-                column[escalated] = better
+            ranking.best[escalated], ranking.leading[escalated] = second.best, second.leading
+            if keep_scores:
+                ranking.scores[escalated] = second.scores
     return assessment
 
 

@@ -43,7 +43,7 @@ class Classes(msgspec.Struct, frozen=True, dict=True):
         referred = [*self.former_names.values(), *self.successors, *filter(None, self.successors.values())]
         if len(self.names) > MAX_CLASSES:
             raise DataError(
-                f"there are more than {MAX_CLASSES:,} labels, which is the limit; is the right column taken as the label?"
+                f"there are more than {MAX_CLASSES:,} labels, which is the limit; is the label column the right one?"
             )
         if not all(0 <= class_id < len(self.names) for class_id in referred):
             raise ValueError("a class id is out of range")

@@ -77,7 +77,7 @@ class Device:
             if embedder.fingerprint != pin.fingerprint:
                 raise ConfigError(
                     f"the embedder at {source!r} is not the one that this model was made with, {pin.source!r} "
-                    f"(fingerprint {embedder.fingerprint[:12]}, expected {pin.fingerprint[:12]}); use that one, or train again"
+                    f"(fingerprint {embedder.fingerprint[:12]}, expected {pin.fingerprint[:12]}); use that one"
                 )
             self._checked = pin, embedder
         return self._checked[1]

@@ -206,7 +206,7 @@ def _usual_prompt(model: Any, source: str) -> str:
 
 
 def _fingerprint(model: Any) -> str:
-    """Of what the model computes, not of its files, so that a copy saved by another version of the libraries matches."""
+    """Of the weights, not of their files, so that a copy saved by another version of the libraries matches."""
     digest = hashlib.sha256(json.dumps(sorted(model.tokenizer.get_vocab().items())).encode())
     digest.update(json.dumps([str(getattr(module, "pooling_mode", "")) for module in model]).encode())
     # A BERT pooler is never used, and is random where the checkpoint has none.

@@ -38,7 +38,7 @@ def bundle_windows(
     is_complex: tl.constexpr,
     entries_per_tile: tl.constexpr,
 ):
-    """A dense algebra's sums. Each component has `most_atoms` starts of windows, negative where it has no more atoms."""
+    """A dense algebra's sums. Each component has `most_atoms` starts of windows, negative after its last atom."""
     text = tl.program_id(0)
     entry = tl.program_id(1) * entries_per_tile + tl.arange(0, entries_per_tile)
     component, end = tl.load(offsets + text), tl.load(offsets + text + 1)

@@ -4,6 +4,7 @@ Numba's own vectoriser would load and store the running sums once for each row. 
 order, with no fused multiply-add, so the bits are the same on any processor.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
@@ -12,8 +13,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 
-@intrinsic(prefer_literal=True)
-def sum_rows(
+def _sum_rows(
     _typing: Any, matrix: Any, rows: Any, factors: Any, count: Any, sums: Any, column: Any, lanes: Any
 ) -> tuple[Any, Any] | None:
     """sums[column:column + lanes] = Σ factors[n] * matrix[rows[n], column:column + lanes] for n < count."""
@@ -43,3 +43,6 @@ def sum_rows(
         builder.store(builder.load(total), lanes_at(sums, column), align=4)
 
     return types.void(matrix, rows, factors, types.intp, sums, types.intp, lanes), generate
+
+
+sum_rows: Callable[..., None] = intrinsic(prefer_literal=True)(_sum_rows)

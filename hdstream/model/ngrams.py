@@ -147,7 +147,7 @@ def _bundle(found: Hashes, count: int, slots: NDArray[np.uint16], distinct: Code
         slots[slot] = 0
     filled = 0
     for occurrence in range(count):
-        code = int64(found[occurrence] >> uint64(32))
+        code: Any = int64(found[occurrence] >> uint64(32))
         # A free slot points at place 0, so with the code put there, one comparison finds a match or a free slot.
         distinct[0] = code
         slot = code & size - 1

@@ -42,6 +42,9 @@ class StoredPrototypes(msgspec.Struct):
 
 
 class Prototypes:
+    cells: Cells
+    row_count: int
+
     def __init__(self, space: Space, classes: int) -> None:
         self.space = space
         self.revision = 0  # rises with every change, so that a copy can tell that it is stale

@@ -10,7 +10,7 @@ GAUSSIAN_DEVIATION = 29.56
 
 def random_numbers(first: int, count: int) -> Hashes:
     """Numbers `first` onwards of the SplitMix64 sequence from seed 0."""
-    values = np.arange(first + 1, first + count + 1, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+    values: Hashes = np.arange(first + 1, first + count + 1, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
     values = (values ^ values >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
     values = (values ^ values >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
     return values ^ values >> np.uint64(31)

@@ -8,7 +8,7 @@ Only + - * / and square roots are used, in a fixed order, so the same steps give
 Any change to those bits, here or in the order of the steps, needs a new RULE_VERSION.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy import float32, uint64
@@ -48,18 +48,20 @@ def target_scores(crowding: NDArray[np.float64]) -> Floats:
 
     A small class aims higher: its few texts share little with the next one, which the large classes would claim.
     """
-    return (2 * np.clip(np.sqrt(np.sqrt(crowding)), 1, 3)).astype(np.float32)
+    targets: Floats = (2 * np.clip(np.sqrt(np.sqrt(crowding)), 1, 3)).astype(np.float32)
+    return targets
 
 
-def rarity_of(counts: Codes) -> Floats:
+def rarity_of(counts: Any) -> Any:
     """count ** -1/8: close to the root of an inverse document frequency, with no logarithm and no total."""
-    return _ONE / np.sqrt(np.sqrt(np.sqrt(np.float32(counts) + _ONE)))  # type: ignore[return-value]
+    return _ONE / np.sqrt(np.sqrt(np.sqrt(float32(counts) + _ONE)))
 
 
-def scale_of(squares: Floats) -> Floats:
-    return _COSINE_SCALE / np.sqrt(np.maximum(squares, float32(1e-3)))  # type: ignore[no-any-return]
+def scale_of(squares: Any) -> Any:
+    return _COSINE_SCALE / np.sqrt(np.maximum(squares, float32(1e-3)))
 
 
+# Each serves both a kernel, for one number, and Python, for an array.
 _rarity_of, _scale_of = step(rarity_of), step(scale_of)
 
 

@@ -25,7 +25,7 @@ def weigh(
     for place in range(len(codes)):
         values[place] = rarity[rows[place]]
     # Squares are summed as integers, where the order does not matter, so that the loop can be vectorised.
-    squares = 0
+    squares = np.int64(0)
     for place in range(len(codes)):
         value = values[place] * np.sqrt(float32(energies[place]))
         squares += np.int32(value * value * float32(1 << 20))

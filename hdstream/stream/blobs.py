@@ -41,6 +41,10 @@ class Snapshot(Struct):
     model: bytes  # the model file
 
 
+def unpack_snapshot(data: bytes) -> Snapshot:
+    return msgpack.decode(data, type=Snapshot)
+
+
 class Blobs:
     def __init__(self, cluster: Cluster, topic: str, given_up: Callable[[], bool]) -> None:
         self._cluster, self._topic, self._given_up = cluster, topic, given_up
@@ -72,7 +76,7 @@ class Blobs:
         return bytes(data)
 
     def fetch_snapshot(self, blob: Blob) -> Snapshot:
-        return msgpack.decode(self.fetch(blob), type=Snapshot)
+        return unpack_snapshot(self.fetch(blob))
 
     def snapshots(self) -> Iterator[Snapshot]:
         """The complete ones, newest first."""

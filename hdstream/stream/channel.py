@@ -1,7 +1,7 @@
 """The Faust channel that agents read batches from.
 
 Faust's own topics commit a record whose agent raised or whose send failed, and cost some 240 µs a record. This
-channel has no queue, since Faust clears queues on a rebalance: each step of the agent's loop takes a batch from the source.
+channel has no queue, since Faust clears queues on a rebalance: each step of the agent's loop takes a batch.
 """
 
 import asyncio

@@ -1,4 +1,4 @@
-"""Where a record goes when it cannot go to its route: review, then dead letters, then a dead letter that only points."""
+"""Where a record goes when it cannot go to its route: review, then dead letters, then a mere pointer to it."""
 
 from confluent_kafka import KafkaError
 

@@ -21,7 +21,7 @@ class Blob(Struct, frozen=True):
     sha256: str
 
 
-class _Entry(Struct, frozen=True, tag_field="op", tag=str.lower, omit_defaults=True):
+class _Entry(Struct, tag_field="op", tag=str.lower, omit_defaults=True):
     pass
 
 

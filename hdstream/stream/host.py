@@ -1,4 +1,4 @@
-"""Taking over the host app's brokers and credentials. Where that cannot be done, it is an error and never plain text."""
+"""Taking over the host app's brokers and credentials. Where that fails, it is an error, never plain text."""
 
 import ssl
 from typing import Any

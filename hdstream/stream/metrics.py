@@ -91,6 +91,10 @@ class Metrics:
         with self._lock:
             self._series[name][labels] = self._series[name].get(labels, 0) + counts
 
+    def values(self, name: str) -> dict[tuple[str, ...], int]:
+        """Of a counter, by its labels."""
+        return {labels: int(value) for labels, value in self.read(name).items()}
+
     def read(self, name: str) -> dict[tuple[str, ...], np.ndarray | float]:
         with self._lock:
             return dict(self._series[name])

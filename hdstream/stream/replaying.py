@@ -45,8 +45,8 @@ class Replay:
 
     def outcomes(self) -> Counter[str]:
         outcomes: Counter[str] = Counter()
-        for (outcome, _), count in self._metrics.read("records").items():
-            outcomes[outcome] += int(count)
+        for (outcome, _), count in self._metrics.values("records").items():
+            outcomes[outcome] += count
         return +outcomes
 
     def spans_since(self, since_ms: int | None) -> list[Span]:

@@ -63,7 +63,7 @@ def client_settings(kafka: Kafka) -> dict[str, Any]:
 
 def flattened(settings: Mapping[str, Any]) -> dict[str, Any]:
     """Without quotes, TOML reads `linger.ms = 5` as a table named linger."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, value in settings.items():
         if isinstance(value, Mapping):
             flat |= {f"{name}.{inner}": each for inner, each in flattened(value).items()}

@@ -52,7 +52,8 @@ class Sender:
 
     def receipts(self, patience_seconds: float, on_progress: Callable[[int, int], None]) -> dict[str, Receipt]:
         """Those of the records sent. Gives up once none has come for that long."""
-        awaited, found = set(self.sent), {}
+        awaited = set(self.sent)
+        found: dict[str, Receipt] = {}
         with closing(self._cluster.reader()) as consumer:
             consumer.assign(self._receipts_from)
             deadline = time.monotonic() + patience_seconds

@@ -123,7 +123,7 @@ class BatchSource:
             self._paused = paused
         if now > self._measured_at + 1:
             self._measured_at = now
-            self._metrics.set("consumer_lag_records", self._lag(), self._stream)
+            self._measure_lag()
 
     def _rewind(self) -> None:
         with suppress(KafkaException):  # tried again at the next take, which hands out nothing until it works
@@ -134,12 +134,15 @@ class BatchSource:
                 self._consumer.seek(TopicPartition(partition.topic, partition.partition, offset))
             self._must_rewind = False
 
-    def _lag(self) -> int:
-        lag = 0
-        for partition in self._consumer.position(_listed(self.assigned)):
-            if partition.offset >= 0:
-                lag += max(0, self._consumer.get_watermark_offsets(partition, cached=True)[1] - partition.offset)
-        return lag
+    def _measure_lag(self) -> None:
+        """A paused partition is not fetched, so the client knows neither its end nor perhaps the place in it."""
+        consumer, partitions, lag = self._consumer, _listed(self.assigned), 0
+        with suppress(KafkaException):
+            for partition in consumer.committed(partitions, 1) if self._paused else consumer.position(partitions):
+                if partition.offset >= 0 or self._paused:
+                    low, high = consumer.get_watermark_offsets(partition, 1, cached=not self._paused)
+                    lag += max(0, high - max(partition.offset, low))
+            self._metrics.set("consumer_lag_records", lag, self._stream)
 
     def _is_error(self, message: Message) -> bool:
         error = message.error()

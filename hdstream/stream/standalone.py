@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 import faust
+from faust.app.base import BootStrategy as FaustBootStrategy
 
 from hdstream.stream.config import Config
 from hdstream.stream.router import Router
@@ -17,7 +18,7 @@ class StandaloneApp(faust.App):
 
     logger = faust.App.logger
 
-    class BootStrategy(faust.App.BootStrategy):  # type: ignore[name-defined,misc]
+    class BootStrategy(FaustBootStrategy):
         enable_kafka = False
 
     def __init__(self, name: str) -> None:

@@ -97,7 +97,7 @@ class Topics:
         return min([1_000_000, *(int(limit) for limit in limits if limit)])
 
     def routes(self, classes: Classes) -> dict[int, str]:
-        """The topic of each class that has one. A new class's is created here, and a refusal is retried now and then."""
+        """The topic of each class that has one. A new one is created here, and a refusal is retried now and then."""
         if classes is not self._routed_for or time.monotonic() > self._retry_at:
             wanted = self.names.routes(classes)
             new = list(set(wanted.values()) - set(self._routes.values()))
@@ -120,7 +120,7 @@ class Topics:
             self._retry_at = time.monotonic() + _RETRY_SECONDS
 
     def _copy_plans(self, topics: list[str]) -> list[TopicPlan]:
-        """Copies keep their timestamps, so with a shorter retention than the input's an old one would expire at once."""
+        """Copies keep their timestamps, so under a shorter retention than the input's, an old one expires at once."""
         inputs = self._cluster.topic_settings(self.names.inputs).values()
         retentions = [int(found.get("retention.ms", -1)) for found in inputs]
         compacted = any(found.get("cleanup.policy") == "compact" for found in inputs)

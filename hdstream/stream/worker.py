@@ -70,7 +70,7 @@ class Worker:
             raise ClusterError(f"cannot start on Kafka at {cluster.brokers}: {cause}") from None
         log.info("Router %s has model version %d, with %d labels", config.name, model.version, len(model.labels))
 
-    def start_threads(self, on_failure: Callable[[BaseException], None]) -> None:
+    def start_threads(self, on_failure: Callable[[BaseException], object]) -> None:
         for step, pause_seconds in ((self.replica.step, 0), (self._watch, 1), (self._keep, 0.2)):
             arguments = step, pause_seconds, on_failure
             self._threads.append(threading.Thread(target=self._repeat, args=arguments, daemon=True, name="hdstream"))
@@ -177,7 +177,7 @@ class Worker:
         self.feedback = BatchSource(consumer, topics, outbox, self._metrics, "feedback", self._teacher.should_wait)
 
     def _repeat(
-        self, step: Callable[[], None], pause_seconds: float, on_failure: Callable[[BaseException], None]
+        self, step: Callable[[], None], pause_seconds: float, on_failure: Callable[[BaseException], object]
     ) -> None:
         try:
             while not self._closed:

@@ -1,0 +1,71 @@
+"""Writes tests/stored/version-N.msgpack.gz: samples of all that users store, in today's formats.
+
+Run it once for a new format version. The files of released versions are never written again.
+"""
+
+import gzip
+import sys
+from pathlib import Path
+
+import msgpack
+import msgspec
+
+from hdstream import Model
+from hdstream.formats.datafiles import read_examples
+from hdstream.model.revisions import Selector
+from hdstream.stream import entries
+from hdstream.stream.blobs import Snapshot
+from hdstream.stream.machine import Logged, Machine
+
+ROOT = Path(__file__).parent.parent
+
+
+def main(version: int) -> None:
+    examples = list(read_examples(ROOT / "hdstream/demo/samples.csv"))[::13]
+    texts, labels = zip(*examples[::3], strict=True)
+    first_model, blob = Model().fit(texts, labels).to_bytes(), entries.Blob("first", 0, 1, "")
+    lessons = [
+        entries.Teach(text, label, "feedback", "id", 0, offset, 1, f"by{offset % 3}", f"in:0:{offset}", offset % 5 == 0)
+        for offset, (text, label) in enumerate(examples)
+    ]
+    journal = [
+        entries.Install(blob, first=True),
+        entries.Declare(["spam", "gifts"]),
+        *lessons[:20],
+        entries.Undo(Selector(by="by1", since_ms=5, until_ms=15)),
+        entries.Checkpoint("writer"),
+        entries.Saved(23, "", blob, 0, 0),
+        entries.Add(["other"]),
+        entries.Rename("billing", "payments"),
+        entries.Merge("returns", "shipping"),
+        entries.Retire("technical"),
+        entries.Erase([Selector(ids=frozenset(["in:0:2"]))]),
+        *lessons[15:],
+        entries.Freeze(True),
+    ]
+    machine, snapshot = Machine(Model(), lambda _: first_model), b""
+    for offset, entry in enumerate(journal):
+        logged = Logged(offset, offset, entry)
+        machine.teach([logged]) if isinstance(entry, entries.Teach) else machine.apply(logged)
+        if isinstance(entry, entries.Checkpoint):
+            snapshot = msgspec.msgpack.encode(Snapshot("journal", offset, machine.ledger, machine.model.to_bytes()))
+
+    models = []
+    dense = [{"algebra": algebra, "dimension": 128} for algebra in ("map", "bsc", "hrr", "fhrr")]
+    for settings in [{}, {"rule": "bundle", "stemmer": "english", "stop_words": ["the"]}, *dense]:
+        model = Model(**settings).fit(texts, labels)
+        data = model.to_bytes()
+        models.append((data, model.learn(["where is my parcel", "ご請求 ภาษาไทย"], ["shipping", "billing"]).checksum))
+    kept = {
+        "first_model": first_model,
+        "journal": list(enumerate(map(entries.pack, journal))),
+        "snapshot": snapshot,
+        "checksum": machine.model.checksum,
+        "models": models,
+    }
+    with (ROOT / f"tests/stored/version-{version}.msgpack.gz").open("xb") as file:
+        file.write(gzip.compress(msgpack.packb(kept), mtime=0))
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]))
