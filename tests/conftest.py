@@ -4,11 +4,11 @@ import shutil
 
 import pytest
 from click.testing import CliRunner
-from rig import ROOT, Kafka, Router
 
 from hdstream import Model
 from hdstream.cli import main
 from hdstream.formats.datafiles import read_examples
+from tests.rig import ROOT, Kafka, Router
 
 # Without a GPU, the `cuda` device runs the same Triton kernel in its interpreter.
 if not os.path.exists("/dev/nvidiactl"):  # noqa: PTH110

@@ -13,8 +13,8 @@ import uuid
 from contextlib import closing
 from pathlib import Path
 
-from confluent_kafka import Consumer, KafkaException, Producer, TopicPartition
-from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource, NewTopic, ResourceType
+from confluent_kafka import Consumer, IsolationLevel, KafkaException, Producer, TopicPartition
+from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource, NewTopic, OffsetSpec, ResourceType
 from prometheus_client.parser import text_string_to_metric_families
 
 ROOT = Path(__file__).parent.parent
@@ -138,6 +138,13 @@ class Kafka:
 
     def read(self, *topics):
         return list(self.each(topics))
+
+    def has_open_transaction(self, topics):
+        """Which hides all later records from a reader, until the broker aborts it."""
+        counts, levels = self.topics(""), (IsolationLevel.READ_COMMITTED, IsolationLevel.READ_UNCOMMITTED)
+        wanted = {TopicPartition(topic, at): OffsetSpec.latest() for topic in topics for at in range(counts[topic])}
+        answers = [self.admin.list_offsets(wanted, isolation_level=level) for level in levels]
+        return len({sum(each.result().offset for each in ends.values()) for ends in answers}) > 1
 
     def lag(self, group, topic):
         """How many records lie past the group's committed offsets."""

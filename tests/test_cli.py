@@ -4,11 +4,11 @@ import subprocess
 import sys
 
 import pytest
-from conftest import SAMPLES
-from rig import HDSTREAM, free_port
 
 from hdstream import Config, HdstreamError, Model
 from hdstream.cli import train
+from tests.conftest import SAMPLES
+from tests.rig import HDSTREAM, free_port
 
 BILLING = "I was charged twice on my credit card"
 

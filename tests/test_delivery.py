@@ -10,10 +10,10 @@ from types import SimpleNamespace
 
 import msgpack
 import pytest
-from registry_server import FakeRegistry
-from rig import stamp, wait_for
 
 from hdstream import Model
+from tests.registry_server import FakeRegistry
+from tests.rig import stamp, wait_for
 
 GUARANTEES = ["at-least-once", "exactly-once"]
 BILLING = "I was charged twice on my credit card, please send a corrected invoice"

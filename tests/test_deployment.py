@@ -14,9 +14,9 @@ from importlib.metadata import version
 import kubernetes_validate
 import pytest
 import yaml
-from rig import ROOT, free_port, stamp
 
 from hdstream.stream.config import Config
+from tests.rig import ROOT, free_port, stamp
 
 DEPLOY = ROOT / "deploy"
 CHART, ALERTS = DEPLOY / "helm/hdstream", DEPLOY / "helm/hdstream/alerts.yaml"

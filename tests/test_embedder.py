@@ -7,9 +7,9 @@ import subprocess
 import numpy as np
 import pytest
 import torch
-from rig import HDSTREAM, stamp
 
 from hdstream import HdstreamError, Model
+from tests.rig import HDSTREAM, stamp
 
 pytestmark = pytest.mark.xdist_group("embedder")  # loading the libraries once is enough
 

@@ -5,8 +5,8 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from conftest import SAMPLES
-from rig import ROOT
+from tests.conftest import SAMPLES
+from tests.rig import ROOT
 from sklearn import metrics
 from sklearn.calibration import calibration_curve
 

@@ -2,7 +2,7 @@ import json
 import re
 
 import pytest
-from rig import stamp
+from tests.rig import stamp
 
 from hdstream import Model
 

@@ -3,7 +3,7 @@
 import json
 import sys
 
-from rig import free_port, wait_for
+from tests.rig import free_port, wait_for
 
 BILLING = "I was charged twice on my credit card, please send a corrected invoice"
 HOST = """

@@ -12,11 +12,11 @@ from confluent_kafka.serialization import MessageField, SerializationContext
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, text_format, wrappers_pb2
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from registry_server import FakeRegistry
 
 from hdstream.errors import ConfigError
 from hdstream.formats.records import PROBLEMS, RecordReader, SchemaUnavailableError
 from hdstream.stream.registry import Registry
+from tests.registry_server import FakeRegistry
 
 FORMATS = ["avro", "protobuf", "json-schema"]
 PATHS = ["subject", "notes[*].text"]

@@ -7,11 +7,11 @@ import time
 
 import pytest
 from confluent_kafka import admin
-from rig import free_port, wait_for
-from test_plugin import BILLING, start_host
 
 from hdstream import Config, HdstreamError
 from hdstream.stream.cluster import Cluster
+from tests.rig import free_port, wait_for
+from tests.test_plugin import BILLING, start_host
 
 pytestmark = pytest.mark.xdist_group("security")
 

@@ -6,9 +6,9 @@ import time
 
 import msgpack
 from confluent_kafka import TopicPartition
-from rig import stamp, wait_for
 
 from hdstream import Model
+from tests.rig import stamp, wait_for
 
 BILLING = "I was charged twice on my credit card, please send a corrected invoice"
 

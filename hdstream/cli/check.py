@@ -3,14 +3,13 @@
 from itertools import groupby
 
 import click
-from confluent_kafka import KafkaException
 
 from hdstream.cli import printable
 from hdstream.cli.options import config_argument
 from hdstream.cli.terminal import plural, print_table
 from hdstream.errors import ClusterError
-from hdstream.stream.cluster import Cluster, describe
 from hdstream.stream.config import Config
+from hdstream.stream.console import connected
 from hdstream.stream.inspection import MISSING, Inspection
 from hdstream.stream.topics import describe_needs
 
@@ -20,13 +19,9 @@ from hdstream.stream.topics import describe_needs
 @click.option("--records", type=click.IntRange(0, 1000), default=5, show_default=True, help="How many to preview.")
 def check(config: Config, records: int) -> None:
     """Connect, list the topics and ACLs that a worker needs, and preview some decisions. Changes nothing."""
-    cluster = Cluster(config)
-    cluster.connect()
-    click.echo(f"Connected to {printable(cluster.brokers)} ({cluster.protocol}).")
-    try:
+    with connected(config, must_exist=False) as cluster:
+        click.echo(f"Connected to {printable(cluster.brokers)} ({cluster.protocol}).")
         faults = _report(Inspection(config, cluster), records)
-    except KafkaException as error:
-        raise ClusterError(f"Kafka at {cluster.brokers}: {describe(error)}") from None
     if faults:
         raise ClusterError(f"{plural(faults, 'thing')} above must be put right before `hdstream run`")
     click.echo("\nReady for `hdstream run`.")

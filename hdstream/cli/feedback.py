@@ -209,9 +209,7 @@ def _send(config: Config, bodies: Iterable[Mapping[str, object]], wait_seconds: 
         with progress("Waiting for receipts") as report:
             receipts = sender.receipts(wait_seconds, report)
     if waiting := len(sender.sent) - len(receipts):
-        click.echo(
-            f"Sent; {plural(waiting, 'record')} without a receipt will be applied once a worker runs and feedback is not frozen."
-        )
+        click.echo(f"Sent; {plural(waiting, 'record')} without a receipt will be applied once a worker runs, unfrozen.")
     return list(receipts.values())
 
 

@@ -46,7 +46,7 @@ def config_argument(command: Callable[..., None]) -> Callable[..., None]:
     return with_config
 
 
-class Moment(click.ParamType):
+class Moment(click.ParamType):  # type: ignore[type-arg]
     """A time, in milliseconds since 1970."""
 
     name = "time"
@@ -58,7 +58,7 @@ class Moment(click.ParamType):
             return round(datetime.fromisoformat(value.strip().upper()).timestamp() * 1000)
         except (ValueError, OverflowError):
             self.fail(
-                f"{value!r} is not a time; write 90m, 2h or 3d for so long ago, or 2027-01-31T14:05 (local) or 2027-01-31T14:05Z"
+                f"{value!r} is not a time; write 90m, 2h or 3d (ago), 2027-01-31T14:05 (local) or 2027-01-31T14:05Z"
             )
 
 

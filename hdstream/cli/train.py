@@ -64,8 +64,8 @@ def train(
     _check_spellings(model.labels)
     model.save(output)
     click.echo(
-        f"Learned {plural(len(model.labels), 'label')} from {plural(rows, 'row')} in {time.monotonic() - started:.1f} s. "
-        f"Wrote {printable(str(output))}."
+        f"Learned {plural(len(model.labels), 'label')} from {plural(rows, 'row')} "
+        f"in {time.monotonic() - started:.1f} s. Wrote {printable(str(output))}."
     )
     _describe(model)
 

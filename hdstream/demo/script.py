@@ -6,6 +6,7 @@ import time
 from collections import Counter, deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 
 import msgspec
 
@@ -13,7 +14,7 @@ from hdstream.errors import DataError
 from hdstream.model.encoder import identify
 from hdstream.stream.config import Config
 from hdstream.stream.embedded import EmbeddedBroker, EmbeddedCluster
-from hdstream.stream.outbox import Outbox
+from hdstream.stream.outbox import Outbox, Record
 from hdstream.stream.routed import RoutedBatch, RoutedRecord
 from hdstream.stream.router import Router
 from hdstream.stream.standalone import StandaloneApp
@@ -97,20 +98,23 @@ class Demo:
     async def _route(self, examples: Labelled) -> list[tuple[RoutedRecord, str]]:
         self._delivered, sent = [], 0
         while sent < len(examples):
-            part, size = [], 0
+            part: list[Record] = []
+            size = 0
             while sent < len(examples) and size < _BYTES_IN_FLIGHT:
                 part.append((self._names.inputs[0], examples[sent][0].encode(), b"%d" % sent, 0, []))
                 size, sent = size + len(part[-1][1]), sent + 1
             await asyncio.to_thread(self._outbox.deliver, part)
-            await self._until(lambda sent=sent: len(self._delivered) >= sent)
+            await self._until(partial(self._has_delivered, sent))
         return [(record, examples[int(record.key or 0)][1]) for record in self._delivered]
 
     async def _teach(self, lessons: list[dict[str, str]]) -> None:
-        def answered() -> float:
-            return sum(self._router.metrics.read("feedback").values())
+        def answered() -> int:
+            return sum(self._router.metrics.values("feedback").values())
 
         expected = answered() + len(lessons)
-        records = [(self._names.feedback[0], msgspec.json.encode(lesson), b"", 0, []) for lesson in lessons]
+        records: list[Record] = [
+            (self._names.feedback[0], msgspec.json.encode(lesson), b"", 0, []) for lesson in lessons
+        ]
         await asyncio.to_thread(self._outbox.deliver, records)
         await self._until(lambda: answered() >= expected)
 
@@ -118,6 +122,9 @@ class Demo:
         async with asyncio.timeout(_PATIENCE_SECONDS):
             while not condition():
                 await asyncio.sleep(0.005)
+
+    def _has_delivered(self, count: int) -> bool:
+        return len(self._delivered) >= count
 
     def _on_routed(self, batch: RoutedBatch) -> None:
         self._delivered += batch

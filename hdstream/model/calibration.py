@@ -26,6 +26,7 @@ _BAND_EDGES = (0.5, 0.8, 0.95)
 _PLAUSIBLE_ODDS_RATIO = 2.5
 _UNFAMILIAR_SHARE = 0.05
 _FAMILIAR_SCORE_RANGE = (0.2, 0.6)
+_SURELY_FAMILIAR = 1.5  # times the familiar score
 _MIN_FOR_FAMILIARITY, _MIN_FOR_PRECISION = 20, 100  # observations
 
 
@@ -53,11 +54,10 @@ class Calibration:
 
     def judge(self, leading: Floats, classes: int) -> tuple[_Doubles, NDArray[np.bool_]]:
         """The confidences, and which texts are unfamiliar."""
-        confidences, familiarity = self.confidences(leading), leading[:, 0] / self.curve.familiar_score
-        unfamiliar = familiarity < 1
-        if unfamiliar.any():  # the curve has seen few such texts; with no evidence at all, a label is a mere guess
-            confidences = np.minimum(confidences, 1 / classes + (1 - 1 / classes) * familiarity.clip(0))
-        return confidences, unfamiliar
+        familiarity = leading[:, 0] / self.curve.familiar_score
+        # The curve has seen only texts that belong to some class. One with a low top score may belong to none.
+        ceiling = 1 / classes + (1 - 1 / classes) / _SURELY_FAMILIAR * np.maximum(familiarity, 0)
+        return np.minimum(self.confidences(leading), ceiling), familiarity < 1
 
     def threshold_for(self, precision: float) -> float:
         """The lowest confidence down to which the familiar observations are right that often."""

@@ -100,7 +100,9 @@ def decide(state: State, assessment: Assessment, thresholds: Thresholds, version
     else:
         confidences, unfamiliar = state.stages[0].calibration.judge(ranking.leading, len(state.candidates))
         if len(state.stages) > 1:
-            confidences[escalated], unfamiliar[escalated] = state.stages[1].calibration.judge(ranking.leading[escalated], len(state.candidates))
+            confidences[escalated], unfamiliar[escalated] = state.stages[1].calibration.judge(
+                ranking.leading[escalated], len(state.candidates)
+            )
         reasons = (confidences < thresholds.by_class(state)[class_ids]).view(np.uint8) * np.uint8(_AMBIGUOUS)
         reasons[unfamiliar] = _UNFAMILIAR
     if taught:

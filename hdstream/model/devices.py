@@ -44,6 +44,10 @@ class Device:
         self._may_have_gpu = name == "auto" and any(map(os.path.exists, _DRIVER_FILES))
         self._checked: tuple[EmbedderPin, Embedder] | None = None
 
+    @property
+    def uses_gpu(self) -> bool:
+        return self._gpu is not None
+
     def rank(
         self, state: State, stage: int, texts: Sequence[str], keep_scores: bool, embeddings: Embeddings = NO_EMBEDDINGS
     ) -> tuple[Hashes, Ranking]:

@@ -13,7 +13,8 @@ _TEXTS_PER_CALL = 1024
 class Encoder:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._sizes = size_bits(settings.word_ngrams), size_bits(settings.char_ngrams)
+        base = (0,) if (settings.algebra, settings.rule) == ("block", "confidence") else ()
+        self._sizes = size_bits(settings.word_ngrams + base), size_bits(settings.char_ngrams)
         self._detailed = settings.algebra != "block"
         self._stop_words = (
             {tokens[0] for tokens in spell(to_utf8(settings.stop_words)) if len(tokens) == 1}

@@ -1,5 +1,6 @@
 """Why a text got its label. A score is an inner product, so it splits exactly among the text's components."""
 
+import re
 import unicodedata
 from collections import defaultdict
 from dataclasses import dataclass
@@ -11,15 +12,16 @@ from hdstream.model.compiled import Floats
 from hdstream.model.decisions import Decisions
 from hdstream.model.devices import Device
 from hdstream.model.memory import Example
-from hdstream.model.ngrams import FIRST_TOKEN, TOKEN_COUNT, NGrams
+from hdstream.model.ngrams import BASE_ENERGY, FIRST_TOKEN, TOKEN_COUNT, NGrams
 from hdstream.model.prototypes import Prototypes
 from hdstream.model.similarity import weigh_all
 from hdstream.model.spaces import Encoded, Space
 from hdstream.model.state import State
 from hdstream.model.tokens import to_utf8
 
-MEANING, MAJORITY = "(meaning)", "(majority vote)"
+MEANING, MAJORITY, BASE_RATE = "(meaning)", "(majority vote)", "(base rate)"
 
+_BETWEEN_UNSPACED = re.compile("(?<=[\u0e00-\u0eff\u3040-\u9fff]) (?=[\u0e00-\u0eff\u3040-\u9fff])")
 _EXAMPLES_SEARCHED = 5000  # the latest of each of the top labels
 
 
@@ -74,8 +76,13 @@ def _phrases(ngrams: NGrams, tokens: list[str]) -> list[str]:
     edged = ["", *tokens, ""]
     spans = ngrams.details[:, [FIRST_TOKEN, TOKEN_COUNT]].tolist()
     return [
-        unicodedata.normalize("NFC", " ".join(edged[first : first + (count or 1)]).strip()) for first, count in spans
+        _spelt(edged[first : first + (count or 1)]) or BASE_RATE
+        for first, count in spans
     ]
+
+
+def _spelt(tokens: list[str]) -> str:
+    return unicodedata.normalize("NFC", _BETWEEN_UNSPACED.sub("", " ".join(tokens).strip()))
 
 
 def _parts(
@@ -128,7 +135,7 @@ def _nearest(
     by_code = np.zeros(
         int(max(theirs.ngrams.codes.max(initial=0), encoded.ngrams.codes.max(initial=0))) + 1, np.float32
     )
-    by_code[encoded.ngrams.codes] = own_values
+    by_code[encoded.ngrams.codes] = np.where(encoded.ngrams.energies == BASE_ENERGY, 0, own_values)
     sums = np.cumulative_sum(by_code[theirs.ngrams.codes] * their_values, dtype=np.float64, include_initial=True)
     similarities = np.diff(sums[theirs.ngrams.offsets]) * prototypes.space.ngram_length**2
     if prototypes.space.embedding_length:

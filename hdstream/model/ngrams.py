@@ -12,7 +12,7 @@ import numpy as np
 from numpy import int64, uint32, uint64
 from numpy.typing import NDArray
 
-from hdstream.model.characters import KIND_SHIFT, MARK, SIGN, UNSPACED, CharacterTable, character_table
+from hdstream.model.characters import KIND_SHIFT, LETTER, MARK, SIGN, UNSPACED, CharacterTable, character_table
 from hdstream.model.compiled import Bytes, Codes, Hashes, Integers, kernel, step
 from hdstream.model.settings import MAX_CHARACTER_NGRAM, MAX_WORD_NGRAM
 from hdstream.model.tokens import BLANK, BUFFER_LENGTH, MULTIPLIER, Tokens, new_tokens, pack, read_tokens, scramble
@@ -20,17 +20,20 @@ from hdstream.model.tokens import BLANK, BUFFER_LENGTH, MULTIPLIER, Tokens, new_
 INDEX_BITS = 20  # a code is an index in these low bits, and its sign in the next one
 EMPTY_KEY = 0
 MAX_ENERGY = 48
+BASE_ENERGY = 128  # of a first component that every text shares, in which the prototypes learn their base rates
 # The columns of `NGrams.details`. Token 0 and the one after the last are the text's edges.
 FIRST_TOKEN, TOKEN_COUNT, ATOMS = 0, 1, 2  # a count of 0 is a character n-gram, which has one atom
 
 _SIGN_BIT = 1 << INDEX_BITS
 _SUBJECT_CHARACTERS = 64  # the subject usually leads, so this far into a text everything has double energy
 _OPENING_CHARACTERS = 256  # character n-grams help short texts only, so they stop here
-_WORD_ENERGY, _GRAM_ENERGY = 3, 2
+_WORD_ENERGY, _PHRASE_ENERGY, _GRAM_ENERGY = 3, 4, 2
+_BASE_CODE = 0x05BA5E
+_DIGIT_ZERO, _LONGEST_SHAPE = LETTER << KIND_SHIFT | ord("0"), 11
 _TEXT_EDGE, _WORD_EDGE = 0x0B5A3D, uint64(1)
 _PERMUTATION = 0x9E377  # odd, so that multiplying by it permutes the indices
 _LANE_BITS = 12
-_MAX_OCCURRENCES = MAX_WORD_NGRAM * (BUFFER_LENGTH + 2 * _OPENING_CHARACTERS)
+_MAX_OCCURRENCES = (MAX_WORD_NGRAM + 1) * (BUFFER_LENGTH + 2 * _OPENING_CHARACTERS)
 _MAX_SLOTS = 1 << 15
 
 
@@ -50,7 +53,7 @@ def size_bits(sizes: Sequence[int]) -> int:
 
 
 def find_ngrams(texts: Sequence[bytes], word_sizes: int, character_sizes: int, detailed: bool = False) -> NGrams:
-    """The texts must be valid UTF-8: the kernel trusts them. The sizes are sets of bits."""
+    """The texts must be valid UTF-8: the kernel trusts them. The sizes are sets of bits; word size 0 is the base."""
     return NGrams(*_find(*pack(texts), *character_table(), word_sizes, character_sizes, detailed))
 
 
@@ -75,38 +78,54 @@ def _occurrence(code: Any, energy: int, position: Any, place: int, tokens: int) 
 
 
 @step
-def _read_words(tokens: Tokens, count: int, words: Codes) -> tuple[uint64, bool]:
-    """Puts the tokens' atoms between two edges. Returns the text's key, and whether it has unspaced letters."""
+def _read_words(
+    tokens: Tokens, count: int, words: Codes, with_shapes: bool, found: Hashes, listed: int
+) -> tuple[uint64, bool, int]:
+    """Puts the tokens' atoms between two edges, and lists the shapes of numbers, which seldom recur themselves.
+
+    Returns the text's key, whether it has unspaced letters, and the new total listed.
+    """
     key, kinds = uint64(0), 0
     for token in range(count):
-        kinds |= 1 << int(tokens.characters[tokens.firsts[token]] >> KIND_SHIFT)
-        hashed = scramble(tokens.hashes[tokens.lasts[token]])
+        first, last = tokens.firsts[token], tokens.lasts[token]
+        character = tokens.characters[first]
+        kinds |= 1 << int(character >> KIND_SHIFT)
+        hashed = scramble(tokens.hashes[last])
         key = key * MULTIPLIER + hashed
         words[token + 1] = _atom(hashed)
+        if uint32(character - _DIGIT_ZERO) < 10 and with_shapes:
+            shape = uint64(2 * min(last - first, _LONGEST_SHAPE) + (uint32(tokens.characters[last] - _DIGIT_ZERO) < 10))
+            found[listed] = _occurrence(_atom(scramble(~shape)), _PHRASE_ENERGY, first, int(first), 0)
+            listed += 1
     words[0] = words[count + 1] = _TEXT_EDGE
     worded = kinds & ~(1 << SIGN | 1 << MARK)
-    return key | uint64(1) if worded else uint64(EMPTY_KEY), kinds & 1 << UNSPACED != 0
+    return key | uint64(1) if worded else uint64(EMPTY_KEY), kinds & 1 << UNSPACED != 0, listed
 
 
 @step
-def _list_words(tokens: Tokens, count: int, words: Codes, bound: Codes, sizes: int, runs: int, found: Hashes) -> int:
+def _list_words(
+    tokens: Tokens, count: int, words: Codes, bound: Codes, sizes: int, runs: int, found: Hashes, listed: int
+) -> int:
     """Lists the word n-grams. Sizes in `runs` count only where all tokens are unspaced letters, and stand for words."""
-    listed = 0
-    for first in range(count + 2):
-        bound[first] = words[first]
     if sizes & 2:
         for token in range(count):
-            found[token] = _occurrence(words[token + 1], _WORD_ENERGY, tokens.firsts[token], token + 1, 1)
-        listed = count
+            found[uint64(listed + token)] = _occurrence(
+                words[token + 1], _WORD_ENERGY, tokens.firsts[token], token + 1, 1
+            )
+        listed += count
     size = 2
     while (sizes | runs) >> size:
         places = max(count + 3 - size, 0)
-        for first in range(places):
-            bound[first] = _bind(bound[first], words[uint64(first + size - 1)])
+        if size == 2:
+            for first in range(places):
+                bound[first] = _bind(words[first], words[first + 1])
+        else:
+            for first in range(places):
+                bound[first] = _bind(bound[first], words[uint64(first + size - 1)])
         if sizes >> size & 1:
             for first in range(places):
                 position = tokens.firsts[first]
-                found[uint64(listed + first)] = _occurrence(bound[first], _WORD_ENERGY, position, first, size)
+                found[uint64(listed + first)] = _occurrence(bound[first], _PHRASE_ENERGY, position, first, size)
             listed += places
         elif runs >> size & 1:
             run = 0
@@ -114,7 +133,7 @@ def _list_words(tokens: Tokens, count: int, words: Codes, bound: Codes, sizes: i
                 run = (run + 1) * (tokens.characters[tokens.firsts[token]] >> KIND_SHIFT == UNSPACED)
                 if run >= size:
                     first = token + 2 - size
-                    found[listed] = _occurrence(bound[first], _WORD_ENERGY, tokens.firsts[token], first, size)
+                    found[listed] = _occurrence(bound[first], _PHRASE_ENERGY, tokens.firsts[token], first, size)
                     listed += 1
         size += 1
     return listed
@@ -194,16 +213,19 @@ def _find(
     words, bound = np.empty(BUFFER_LENGTH, np.uint32), np.empty(BUFFER_LENGTH, np.uint32)
     found, slots = np.empty(_MAX_OCCURRENCES, np.uint64), np.empty(_MAX_SLOTS, np.uint16)
     distinct, totals = np.empty(_MAX_OCCURRENCES, np.uint32), np.empty(_MAX_OCCURRENCES, np.uint32)
+    with_base = word_sizes & 1
     width = ATOMS + MAX_WORD_NGRAM
     start = filled = offsets[0] = 0
     for text in range(len(sizes)):
         length, count, bytes_read[text] = read_tokens(data, start, start + sizes[text], table, tokens)
         start += sizes[text]
-        keys[text], unspaced = _read_words(tokens, count, words)
+        found[0] = _occurrence(_BASE_CODE, 0, 0, 0, 1)
+        with_shapes = character_sizes != 0 and count > 1  # a number alone is no evidence
+        keys[text], unspaced, listed = _read_words(tokens, count, words, with_shapes, found, with_base)
         components = 0
         if keys[text] != EMPTY_KEY:
             runs = 0b11000 if unspaced and character_sizes else 0
-            listed = _list_words(tokens, count, words, bound, word_sizes, runs, found)
+            listed = _list_words(tokens, count, words, bound, word_sizes, runs, found, listed)
             for size in range(2, MAX_CHARACTER_NGRAM + 1):
                 if character_sizes >> size & 1:
                     listed = _list_grams(tokens, length, size, found, listed)
@@ -215,6 +237,8 @@ def _find(
         for place in range(components):
             codes[uint64(filled + place)] = distinct[place + 1]
             energies[uint64(filled + place)] = min(totals[place + 1] & 0xFFFF, MAX_ENERGY)
+        if with_base and components:
+            energies[filled] = BASE_ENERGY
         for place in range(components * detailed):
             _describe(found[totals[place + 1] >> 16], tokens, count, words, details[(filled + place) * width :])
         filled += components

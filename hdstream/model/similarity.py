@@ -5,7 +5,7 @@ from numpy import float32, uint64
 
 from hdstream.model.compiled import Bytes, Codes, Floats, Integers, kernel, step
 from hdstream.model.lanes import sum_rows
-from hdstream.model.ngrams import INDEX_BITS
+from hdstream.model.ngrams import BASE_ENERGY, INDEX_BITS
 
 NO_CLASS = -1
 DOT_LANES = 64
@@ -25,11 +25,16 @@ def weigh(
     for place in range(len(codes)):
         values[place] = rarity[rows[place]]
     # Squares are summed as integers, where the order does not matter, so that the loop can be vectorised.
-    squares = np.int64(0)
+    squares = unknown = np.int64(0)
     for place in range(len(codes)):
         value = values[place] * np.sqrt(float32(energies[place]))
-        squares += np.int32(value * value * float32(1 << 20))
+        square = np.int32(value * value * float32(1 << 20))
+        squares += square
+        unknown += square if rows[place] == 0 else 0
         values[place] = -value if codes[place] >> INDEX_BITS else value
+    if len(codes) > 1 and energies[0] == BASE_ENERGY:  # base rates speak only for the familiar part of a text
+        rest = squares - np.int32(values[0] * values[0] * float32(1 << 20))
+        values[0] *= max(float32(1) - float32(unknown) / float32(rest), float32(0))
     scale = float32(length * (1 << 10)) / np.sqrt(float32(squares))
     for place in range(len(codes)):
         values[place] *= scale

@@ -237,7 +237,7 @@ class Cluster:
 
     def _on_error(self, error: KafkaError) -> None:
         if error.code() != KafkaError._ALL_BROKERS_DOWN:
-            self._last_error = without_secrets(error.str(), self._overrides)
+            self._last_error = without_secrets(error.str() or error.name(), self._overrides)
         if self._connected and time.monotonic() > self._last_logged + 10:
             self._last_logged = time.monotonic()
             log.warning("Kafka: %s", self._last_error)

@@ -20,11 +20,11 @@ from hdstream.stream.texts import TextReader
 
 
 @contextmanager
-def connected(config: Config) -> Iterator[Cluster]:
+def connected(config: Config, must_exist: bool = True) -> Iterator[Cluster]:
     cluster = Cluster(config)
     try:
         cluster.connect()
-        if config.names().journal not in cluster.partition_counts():
+        if must_exist and config.names().journal not in cluster.partition_counts():
             raise ClusterError(
                 f"there is no router named {config.name!r} at {cluster.brokers}: its topic {config.names().journal} "
                 "is missing. Start it once with `hdstream run`"

@@ -42,7 +42,7 @@ TOPIC_FAULTS = frozenset(
 )
 
 _BY_KEY = -1
-_TRANSACTION_TIMEOUT_MS = 20_000  # how long a killed worker's open transaction holds up readers
+_TRANSACTION_TIMEOUT_MS = 10_000  # how long a killed worker's open transaction holds up readers
 
 log = logging.getLogger(__name__)
 
