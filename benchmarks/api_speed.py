@@ -29,6 +29,7 @@ with open(sys.argv[2]) as lines:
 
 
 def predict(arguments):
+    """Before each turn, a contender refills the caches on other texts, as a running service has."""
     use_cores(1)
     row("corpus", "hdstream /s", "fastText 10", "fastText 50", "Vowpal Wabbit", "times the fastest", "µs for one alone")
     ratios = []
@@ -37,7 +38,13 @@ def predict(arguments):
         ours = Model().fit(texts, labels)
         peers = [FastText(10, 1), FastText(50, 1), VowpalWabbit(labels)]  # more epochs would not change their speed
         models = [ours, *(peer.fit(texts, labels) for peer in peers)]
-        seconds = list(race({at: partial(model.predict, questions) for at, model in enumerate(models)}, 3).values())
+        seconds = list(
+            race(
+                {at: partial(model.predict, questions) for at, model in enumerate(models)},
+                3,
+                lambda at, models=models, texts=texts: models[at].predict(texts[:2000]),
+            ).values()
+        )
         alone = race({0: lambda ours=ours, some=questions[:1000]: [ours.predict([text]) for text in some]})[0]
         ratios.append(min(seconds[1:]) / seconds[0])
         row(corpus, *(len(questions) / each for each in seconds), ratios[-1], alone * 1e3)

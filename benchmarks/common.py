@@ -66,11 +66,12 @@ def timed(work):
     return time.perf_counter() - started, result
 
 
-def race(contenders, rounds=5):
+def race(contenders, rounds=5, warm_up=lambda name: None):
     """The best time of each. They take turns, so that a slow moment hits all alike."""
     best = dict.fromkeys(contenders, float("inf"))
     for _ in range(rounds):
         for name, work in contenders.items():
+            warm_up(name)
             best[name] = min(best[name], timed(work)[0])
     return best
 

@@ -13,12 +13,13 @@ FROM base AS cuda
 # Triton builds its launcher with a C compiler at run time.
 RUN apt-get update && apt-get install --yes --no-install-recommends gcc libc6-dev && rm -r /var/lib/apt/lists
 ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility TRITON_CACHE_DIR=/tmp/triton
-RUN --mount=target=/src python -m venv /opt/hdstream && pip install --no-cache-dir "/src[gpu]" \
+RUN --mount=target=/src python -m venv /opt/hdstream && pip install --no-cache-dir "/src[embedder,gpu,registry]" \
     && /src/deploy/image/prepare /opt/hdstream
 USER 10001:10001
 
 # Last, so that it is the default.
 FROM base AS cpu
-RUN --mount=target=/src python -m venv /opt/hdstream && pip install --no-cache-dir /src \
+ARG EXTRAS=registry
+RUN --mount=target=/src python -m venv /opt/hdstream && pip install --no-cache-dir "/src[$EXTRAS]" \
     && /src/deploy/image/prepare /opt/hdstream
 USER 10001:10001

@@ -50,6 +50,14 @@ def test_options_and_a_settings_file_shape_the_model(cli, tmp_path):
     assert (found.strip_html, found.text_fields) == (True, ("text",))
 
 
+def test_labels_typed_in_another_case_are_one_class(cli, tmp_path):
+    (tmp_path / "typed.csv").write_text("text,label\ninvoice,BILLING\ncharge,billing\nbill,billing\nparcel,Shipping\n")
+    assert "'BILLING' is read as 'billing'" in cli("train", tmp_path / "typed.csv", "-o", tmp_path / "m.hds").stderr
+    assert Model.load(tmp_path / "m.hds").labels == ["Shipping", "billing"]
+    (tmp_path / "test.csv").write_text("text,label\nmy invoice,Billing\nmy parcel,shipping\n")
+    assert json.loads(cli("evaluate", tmp_path / "m.hds", tmp_path / "test.csv", "--json").stdout)["accuracy"] == 1
+
+
 def test_descriptions_alone_make_a_model(cli, tmp_path):
     cli("train", "-o", tmp_path / "m.hds", "--describe", "billing=invoices and charges", "--describe", "lost_parcel")
     assert Model.load(tmp_path / "m.hds").predict(["my invoice", "a lost box"]) == ["billing", "lost_parcel"]

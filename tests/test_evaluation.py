@@ -5,12 +5,12 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from tests.conftest import SAMPLES
-from tests.rig import ROOT
 from sklearn import metrics
 from sklearn.calibration import calibration_curve
 
 from hdstream import Model
+from tests.conftest import SAMPLES
+from tests.rig import ROOT
 
 SIX = ["red apple", "green pear", "ripe apple", "fast train", "slow train", "blue sky"], list("aaabbc")
 

@@ -2,9 +2,9 @@ import json
 import re
 
 import pytest
-from tests.rig import stamp
 
 from hdstream import Model
+from tests.rig import stamp
 
 TEXT = "I was charged twice, twice, and my refund for the parcel never came"
 

@@ -72,6 +72,6 @@ def _as_json_lines(decisions: "Decisions") -> bytes:
     reasons = [b', "reason": %s}\n' % json.dumps(reason).encode() for reason in REASONS]
     pieces = [b""] * (3 * len(decisions))
     pieces[0::3] = map(labels.__getitem__, decisions.class_ids.tolist())
-    pieces[1::3] = map(_THOUSANDTHS.__getitem__, decisions.thousandths())
+    pieces[1::3] = map(_THOUSANDTHS.__getitem__, decisions.thousandths().tolist())
     pieces[2::3] = map(reasons.__getitem__, decisions.reason_codes.tolist())
     return b"".join(pieces)

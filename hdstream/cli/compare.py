@@ -53,7 +53,7 @@ def compare(
         raise click.UsageError("give only one of --test and --holdout")
     checked, examples = Settings.of(settings), Examples(*load_examples(data, columns))
     if test:
-        split = Split(examples, Examples(*load_examples(test, columns)))
+        split = Split(examples, Examples(*load_examples(test, columns, examples.labels)))
         taught = set(keys_of(examples.texts, checked))
         if seen := sum(key in taught for key in keys_of(split.test.texts, checked)):
             warnings.warn(describe_overlap(seen, len(split.test.texts)), stacklevel=1)

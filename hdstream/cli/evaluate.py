@@ -78,7 +78,9 @@ def evaluate(
     model = _open_model(model_path, settings, device, refits)
     if stream:
         method = "each predicted and then learned"
-        part_ends = protocols.predict_then_learn(model, stream_examples(data, columns), tally, batch_size or 1)
+        part_ends = protocols.predict_then_learn(
+            model, stream_examples(data, columns, model.labels), tally, batch_size or 1
+        )
     elif folds:
         method = f"in {folds} folds"
         examples = splits.Examples(*load_examples(data, columns))
@@ -89,7 +91,7 @@ def evaluate(
         part_ends = protocols.fit_and_score(model, [splits.hold_out(examples, holdout, model.settings, seed)], tally)
     else:
         method = f"against {paths[0].name}"
-        part_ends = protocols.score_as_it_is(model, stream_examples(data, columns), tally)
+        part_ends = protocols.score_as_it_is(model, stream_examples(data, columns, model.labels), tally)
     scores = score(tally, part_ends)
     title = f"{plural(scores.rows, 'text')} of {', '.join(path.name for path in data)}, {method}"
     print_json(asdict(scores)) if as_json else _print_scores(title, scores)

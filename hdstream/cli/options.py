@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime
 from functools import wraps
 from pathlib import Path
@@ -12,6 +12,7 @@ import click
 
 from hdstream.cli.terminal import progress
 from hdstream.formats.datafiles import Columns, read_examples
+from hdstream.formats.spellings import one_spelling
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 
@@ -67,15 +68,19 @@ def time_range_options(command: _Command) -> _Command:
     return since(click.option("--until", type=Moment(), help="Before this time.")(command))
 
 
-def stream_examples(paths: Sequence[Path], columns: Columns) -> Iterator[tuple[str, str]]:
+def stream_examples(paths: Sequence[Path], columns: Columns, known: Iterable[str] = ()) -> Iterator[tuple[str, str]]:
+    return one_spelling(_read_all(paths, columns), known)
+
+
+def _read_all(paths: Sequence[Path], columns: Columns) -> Iterator[tuple[str, str]]:
     for path in paths:
         with progress(f"Reading {path.name}") as report:
             yield from read_examples(path, columns, lambda done, path=path: report(done, path.stat().st_size))  # type: ignore[misc]
 
 
-def load_examples(paths: Sequence[Path], columns: Columns) -> tuple[list[str], list[str]]:
+def load_examples(paths: Sequence[Path], columns: Columns, known: Iterable[str] = ()) -> tuple[list[str], list[str]]:
     texts, labels = [], []
-    for text, label in stream_examples(paths, columns):
+    for text, label in stream_examples(paths, columns, known):
         texts.append(text)
         labels.append(label)
     return texts, labels

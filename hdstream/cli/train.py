@@ -2,8 +2,7 @@
 
 import time
 import warnings
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -58,10 +57,9 @@ def train(
     fields = dict.fromkeys(field for path in data for field in text_fields(path, columns))
     descriptions = {label.strip(): text for label, _, text in (each.partition("=") for each in describe)}
     model = Model(labels=descriptions, device=device, **{"text_fields": tuple(fields)} | settings)
-    rows = _learn(model, stream_examples(data, columns))
+    rows = _learn(model, stream_examples(data, columns, model.labels))
     if len(model.labels) < 2:
         raise DataError(f"there is only the label {model.labels[0][:60]!r}; a model needs at least two")
-    _check_spellings(model.labels)
     model.save(output)
     click.echo(
         f"Learned {plural(len(model.labels), 'label')} from {plural(rows, 'row')} "
@@ -105,13 +103,3 @@ def _describe(model: "Model") -> None:
             f"the model's memory keeps {len(state.memory):,} of the texts; an undo or erase refits from those alone",
             stacklevel=1,
         )
-
-
-def _check_spellings(labels: Iterable[str]) -> None:
-    """'Billing' beside 'billing' is most likely one class, and would get two topics."""
-    spellings = defaultdict(list)
-    for label in sorted(labels):
-        spellings[label.casefold()].append(label)
-    for alike in spellings.values():
-        if len(alike) > 1:
-            warnings.warn(f"the labels {' and '.join(map(repr, alike))} differ only in case", stacklevel=1)

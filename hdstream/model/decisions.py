@@ -76,10 +76,9 @@ class Decisions:
     def reasons(self) -> list[str | None]:
         return [REASONS[code] for code in self.reason_codes.tolist()]
 
-    def thousandths(self) -> list[int]:
+    def thousandths(self) -> Integers:
         """The confidences as they are written out: rounded down, so that none seems to meet a threshold it missed."""
-        thousandths: list[int] = (self.confidence_array * 1000).astype(np.int64).tolist()
-        return thousandths
+        return (self.confidence_array * 1000).astype(np.int64)
 
 
 def choose(state: State, assessment: Assessment) -> Integers:

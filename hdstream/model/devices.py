@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 DeviceName = Literal["auto", "cpu", "cuda"]
 
-_TEXTS_PER_CHUNK = 1024  # so that the hypervectors are still in the cache when they are scored
+_TEXTS_PER_CHUNK = 512  # so that the hypervectors are still in the cache when they are scored
 _MIN_SPARSE_FOR_GPU, _MIN_DENSE_FOR_GPU = 2048, 32  # below these, the copies and launches outweigh the CPU's work
 _DRIVER_FILES = ("/dev/nvidiactl", "/dev/dxg")  # Linux, WSL
 

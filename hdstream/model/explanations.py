@@ -75,10 +75,7 @@ def _phrases(ngrams: NGrams, tokens: list[str]) -> list[str]:
     """Of each component. A word's character n-grams, and its pairing with the text's edge, count as the word."""
     edged = ["", *tokens, ""]
     spans = ngrams.details[:, [FIRST_TOKEN, TOKEN_COUNT]].tolist()
-    return [
-        _spelt(edged[first : first + (count or 1)]) or BASE_RATE
-        for first, count in spans
-    ]
+    return [_spelt(edged[first : first + (count or 1)]) or BASE_RATE for first, count in spans]
 
 
 def _spelt(tokens: list[str]) -> str:

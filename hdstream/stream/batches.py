@@ -2,41 +2,61 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
+from itertools import groupby
+from operator import itemgetter
+from typing import Any, NamedTuple
 
 from confluent_kafka import Message
 
-from hdstream.stream.naming import HEADER_PREFIX
+from hdstream.stream.naming import HEADER_PREFIX, Position
 from hdstream.stream.outbox import Headers
 
 
-def column(method: Any, messages: Sequence[Message]) -> list[Any]:
+class Run(NamedTuple):
+    """Consecutive records of one partition."""
+
+    topic: str
+    partition: int
+    start: int
+    stop: int
+
+
+def _column(method: Any, messages: Sequence[Message]) -> list[Any]:
     return list(map(method, messages))
 
 
 class Batch:
     def __init__(self, messages: list[Message]) -> None:
-        self.messages = messages
-        self.topics: list[str] = column(Message.topic, messages)
-        self.partitions: list[int] = column(Message.partition, messages)
-        self.offsets: list[int] = column(Message.offset, messages)
-        self.keys: list[bytes | None] = column(Message.key, messages)
-        self.values: list[bytes | None] = column(Message.value, messages)
-        self.timestamps: list[int] = [max(stamp, 0) for _, stamp in map(Message.timestamp, messages)]
+        self.offsets: list[int] = _column(Message.offset, messages)
+        self.keys: list[bytes | None] = _column(Message.key, messages)
+        self.values: list[bytes | None] = _column(Message.value, messages)
+        self.timestamps: list[int] = list(map(itemgetter(1), map(Message.timestamp, messages)))
+        if min(self.timestamps, default=0) < 0:  # it has none
+            self.timestamps = [max(timestamp, 0) for timestamp in self.timestamps]
         self.unreadable_headers: set[int] = set()
-        self.headers = self._read_headers()
+        self.headers = self._read_headers(messages)
+        self.runs: list[Run] = []
+        stop = 0
+        for (topic, partition), run in groupby(
+            zip(map(Message.topic, messages), map(Message.partition, messages), strict=True)
+        ):
+            self.runs.append(Run(topic or "", partition or 0, stop, stop := stop + len(list(run))))
 
     def __len__(self) -> int:
-        return len(self.messages)
+        return len(self.offsets)
 
     @cached_property
-    def ids(self) -> list[str]:
-        places = zip(self.topics, self.partitions, self.offsets, strict=True)
-        return [f"{topic}:{partition}:{offset}" for topic, partition, offset in places]
+    def ids(self) -> list[bytes]:
+        ids: list[bytes] = []
+        for topic, partition, start, stop in self.runs:
+            ids += map(f"{topic}:{partition}:%d".encode().__mod__, self.offsets[start:stop])
+        return ids
 
-    def last_offsets(self, count: int) -> dict[tuple[str, int], int]:
-        """Of each partition, among the first `count` records."""
-        return dict(zip(zip(self.topics, self.partitions, strict=True), self.offsets[:count], strict=False))
+    @cached_property
+    def positions(self) -> list[Position]:
+        return [
+            (run.topic, run.partition, offset) for run in self.runs for offset in self.offsets[run.start : run.stop]
+        ]
 
     def header(self, position: int, name: str) -> bytes | None:
         value = dict(self.headers[position] or ()).get(name)
@@ -46,9 +66,9 @@ class Batch:
         """All but hdstream's own, which a router replaces."""
         return [header for header in self.headers[position] or () if not header[0].startswith(HEADER_PREFIX)]
 
-    def _read_headers(self) -> list[Headers | None]:
+    def _read_headers(self, messages: list[Message]) -> list[Headers | None]:
         headers: list[Any] = []
-        remaining = iter(self.messages)
+        remaining = iter(messages)
         while True:
             try:
                 headers.extend(map(Message.headers, remaining))

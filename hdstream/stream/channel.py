@@ -21,7 +21,7 @@ _Result = TypeVar("_Result")
 class BatchChannel(faust.Channel[Batch]):
     def __init__(self, app: AppT, name: str) -> None:
         super().__init__(app)
-        self.source: BatchSource | None = None
+        self._source: BatchSource | None = None
         self._name = name
         self._thread = ThreadPoolExecutor(1, f"hdstream-{name}")
         self._decided = asyncio.Event()  # either opened or closed
@@ -29,7 +29,7 @@ class BatchChannel(faust.Channel[Batch]):
         self.drained = asyncio.Event()
 
     def open(self, source: BatchSource) -> None:
-        self.source = source
+        self._source = source
         self._decided.set()
 
     def close(self) -> None:
@@ -41,13 +41,6 @@ class BatchChannel(faust.Channel[Batch]):
         """Runs on the source's thread, which leaves the event loop to the host's agents."""
         return await asyncio.wrap_future(self._thread.submit(function, *arguments))
 
-    async def release(self) -> None:
-        try:
-            if self.source:
-                await self.call(self.source.close)
-        finally:
-            self._thread.shutdown(wait=False)
-
     def clone(self, **_: Any) -> Self:
         return self
 
@@ -56,8 +49,8 @@ class BatchChannel(faust.Channel[Batch]):
 
     async def __anext__(self) -> Batch:  # type: ignore[override]
         await self._decided.wait()
-        while self.source and not self._closed:
-            if batch := await self.call(self.source.take):
+        while self._source and not self._closed:
+            if batch := await self.call(self._source.take):
                 return batch
         raise StopAsyncIteration
 

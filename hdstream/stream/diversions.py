@@ -24,10 +24,9 @@ def dead_letter(names: Names, batch: Batch, position: int, version: int, reason:
         (naming.VERSION, str(version)),
         (naming.REASON, reason),
     ]
-    if reason == OVERSIZED:
-        return _pointer(names, stamp)
     headers = batch.foreign_headers(position) + stamp
-    return names.dead_letter, batch.values[position], batch.keys[position], batch.timestamps[position], headers
+    letter = names.dead_letter, batch.values[position], batch.keys[position], batch.timestamps[position], headers
+    return pointer(letter) if reason == OVERSIZED else letter
 
 
 def divert(names: Names, record: Record, error: KafkaError) -> Record | None:
@@ -40,7 +39,7 @@ def divert(names: Names, record: Record, error: KafkaError) -> Record | None:
             return None
         return names.review, value, key, timestamp, [*foreign, *(stamp | {naming.REASON: UNROUTABLE}).items()]
     if topic == names.dead_letter:
-        return None if is_pointer(value, key, foreign) else _pointer(names, list(stamp.items()))
+        return None if is_pointer(value, key, foreign) else pointer(record)
     stamp[naming.REASON] = OVERSIZED if error.code() in _TOO_LARGE else REFUSED
     return names.dead_letter, value, key, timestamp, [*foreign, *stamp.items()]
 
@@ -49,6 +48,6 @@ def is_pointer(value: bytes | None, key: bytes | None, foreign: Headers) -> bool
     return not (value or key or foreign)
 
 
-def _pointer(names: Names, stamp: Headers) -> Record:
+def pointer(record: Record) -> Record:
     """Only the headers, whose id says where the record itself is."""
-    return names.dead_letter, b"", None, 0, stamp
+    return record[0], b"", None, 0, [*stamp_of(record).items()]

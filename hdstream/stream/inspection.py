@@ -104,7 +104,7 @@ class Inspection:
                 decision = f"{self._names.review} ({reason})"
             else:
                 decision = f"{routes[int(decisions.class_ids[position])]} ({decisions.confidences[position]:.0%})"
-            previews.append(Preview(record_id, text, decision))
+            previews.append(Preview(record_id.decode(), text, decision))
         return previews
 
     def _load_model(self) -> str:

@@ -1,7 +1,7 @@
 """Prometheus metrics. They are updated once a batch, and histograms take whole arrays."""
 
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import product
 from typing import NamedTuple
 
@@ -76,8 +76,14 @@ class Metrics:
                 self._series[name].setdefault(labels, np.zeros(len(buckets) + 2) if buckets else 0)
 
     def count(self, name: str, *labels: str, by: int = 1) -> None:
+        self.count_all({(name, *labels): by})
+
+    def count_all(self, counts: Mapping[tuple[str, ...], int]) -> None:
+        """Each key is a name and its labels."""
         with self._lock:
-            self._series[name][labels] = self._series[name].get(labels, 0) + by
+            for key, count in counts.items():
+                series, labels = self._series[key[0]], key[1:]
+                series[labels] = series.get(labels, 0) + count
 
     def set(self, name: str, value: float, *labels: str) -> None:
         with self._lock:

@@ -57,9 +57,14 @@ class RolledBackError(Exception):
 
 @dataclass
 class Parcel:
-    records: list[Record]
+    records: Iterable[Record]  # which can be iterated again
     replace: Callable[[Record, KafkaError], Record | None] = lambda record, error: None
     on_delivered: Callable[[], None] = lambda: None
+
+    def listed(self) -> list[Record]:
+        if not isinstance(self.records, list):
+            self.records = list(self.records)
+        return self.records
 
 
 class Outbox:
@@ -165,7 +170,7 @@ class Outbox:
             for number, place in self._to_resend(again):
                 if (number, place) in alone:
                     self._flush()
-                self._produce(self._parcels[number].records[place : place + 1])
+                self._produce(self._parcels[number].listed()[place : place + 1])
                 if (number, place) in alone:
                     self._flush()
             self._flush()
@@ -174,7 +179,7 @@ class Outbox:
         """Decides what becomes of each refused record, and returns their places."""
         refused = []
         for number, parcel in enumerate(self._parcels):
-            for place, record in enumerate(parcel.records):
+            for place, record in enumerate(parcel.listed()):
                 error = refusals.get((record[0], record[2], record[1]))
                 if error is None:
                     continue
@@ -182,7 +187,7 @@ class Outbox:
                 if error.code() in RECORD_FAULTS and (number, place) not in alone:
                     alone.add((number, place))
                 elif error.code() in RECORD_FAULTS | TOPIC_FAULTS and (instead := parcel.replace(record, error)):
-                    parcel.records[place] = instead
+                    parcel.listed()[place] = instead
                 else:
                     self._on_unmendable(record[0], error)
         return refused
@@ -274,7 +279,7 @@ class TransactionalOutbox(Outbox):
 
     def _to_resend(self, refused: list[tuple[int, int]]) -> list[tuple[int, int]]:
         self._abort()
-        return [(number, place) for number, parcel in enumerate(self._parcels) for place in range(len(parcel.records))]
+        return [(number, place) for number, parcel in enumerate(self._parcels) for place in range(len(parcel.listed()))]
 
     def _persist(self, call: Callable[[], object]) -> None:
         while True:

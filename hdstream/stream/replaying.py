@@ -97,16 +97,18 @@ class Replay:
             ]
             for messages in self._read(spans):
                 letters = Batch(messages)
-                if batch := self._originals(letters, finder):
+                if batch := self._originals(letters, messages, finder):
                     self._forwarder.forward(batch)
                 self._outbox.settle()
                 if not self._config.shadow:
-                    self._outbox.commit(group, [TopicPartition(topic, letters.partitions[-1], letters.offsets[-1] + 1)])
+                    self._outbox.commit(
+                        group, [TopicPartition(topic, letters.runs[-1].partition, letters.offsets[-1] + 1)]
+                    )
 
-    def _originals(self, letters: Batch, finder: Finder) -> Batch:
+    def _originals(self, letters: Batch, messages: list[Message], finder: Finder) -> Batch:
         """The input records that dead letters hold or point at, under their own ids."""
         wanted: list[tuple[naming.Position, Message | None]] = []
-        for place, letter in enumerate(letters.messages):
+        for place, letter in enumerate(messages):
             position = naming.parse_id((letters.header(place, naming.ID) or b"").decode(errors="replace"))
             if position is None or position[0] not in self._names.inputs:
                 self.passed_over["not from an input topic, such as rejected feedback"] += 1
@@ -117,7 +119,7 @@ class Replay:
         held = [(at, found.get(at) if letter is None else letter) for at, letter in wanted]
         self.passed_over["pointing at a record that has expired"] += sum(message is None for _, message in held)
         batch = Batch([message for _, message in held if message is not None])
-        batch.ids = [":".join(map(str, at)) for at, message in held if message is not None]
+        batch.ids = [":".join(map(str, at)).encode() for at, message in held if message is not None]
         return batch
 
     def _whole(self, topics: list[str]) -> list[Span]:

@@ -72,7 +72,7 @@ class ReviewQueue:
             raise ClusterError(
                 f"the topic of {label!r} is missing and cannot be created; the record stays in {self.topic}"
             )
-        record_id, said = case.stamp(naming.ID) or batch.ids[0], case.stamp(naming.LABEL)
+        record_id, said = case.stamp(naming.ID) or batch.ids[0].decode(), case.stamp(naming.LABEL)
         lesson: Headers = [
             (naming.CORRECTION, label),
             (naming.BY, self._by),
@@ -110,7 +110,7 @@ class ReviewQueue:
     def _pass(self, case: Case, records: list[Record]) -> None:
         self._outbox.deliver(records)
         self._outbox.commit(
-            self._consumer, [TopicPartition(self.topic, case.batch.partitions[0], case.batch.offsets[0] + 1)]
+            self._consumer, [TopicPartition(self.topic, case.batch.runs[0].partition, case.batch.offsets[0] + 1)]
         )
 
     def _on_assign(self, _: object, partitions: list[TopicPartition]) -> None:

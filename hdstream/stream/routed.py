@@ -1,6 +1,6 @@
 """What a host's `on_routed` function receives."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple, Self
 
 from hdstream.stream import naming
@@ -24,7 +24,7 @@ class RoutedBatch(tuple[RoutedRecord, ...]):
     version: int
 
     @classmethod
-    def of(cls, records: Sequence[Record], texts: Sequence[str], version: int) -> Self:
+    def of(cls, records: Iterable[Record], texts: Sequence[str], version: int) -> Self:
         batch = cls(map(_routed_record, records, texts))
         batch.version = version
         return batch
@@ -52,7 +52,8 @@ class RoutedBatch(tuple[RoutedRecord, ...]):
 
 def stamp_of(record: Record) -> dict[str, str]:
     """The headers that the router added."""
-    return {name: value for name, value in record[4][-5:] if isinstance(value, str)}
+    added = (header for header in record[4][-5:] if header[0].startswith(naming.HEADER_PREFIX))
+    return {name: value.decode() if isinstance(value, bytes) else value or "" for name, value in added}
 
 
 def _routed_record(record: Record, text: str) -> RoutedRecord:

@@ -22,6 +22,7 @@ from hdstream.stream.host import inherit_connection
 from hdstream.stream.metrics import Metrics
 from hdstream.stream.outbox import StoppedError
 from hdstream.stream.routed import RoutedBatch
+from hdstream.stream.source import BatchSource
 from hdstream.stream.web import Pages
 from hdstream.stream.worker import DRAIN_SECONDS, Deadline, Worker
 
@@ -158,14 +159,17 @@ class Router:
         with suppress(TimeoutError):
             async with asyncio.timeout(DRAIN_SECONDS + 1):
                 if self._worker:
-                    await asyncio.gather(self._release(self._inputs), self._release(self._feedback))
-                    await asyncio.to_thread(self._worker.close)
+                    await asyncio.gather(
+                        self._release(self._inputs, self._worker.inputs),
+                        self._release(self._feedback, self._worker.feedback),
+                    )
+                    await self._inputs.call(self._worker.close)
         await Pages.leave(self._app, self)
 
-    async def _release(self, channel: BatchChannel) -> None:
+    async def _release(self, channel: BatchChannel, source: BatchSource) -> None:
         await channel.drained.wait()
         try:
-            await channel.release()
+            await channel.call(source.close)
         except (StoppedError, HdstreamError, KafkaException):
             log.warning("Stopped before everything was delivered; the rest will be read again")
 

@@ -79,10 +79,12 @@ class BatchSource:
         in_time = len(batch) * _BATCH_SECONDS / max(time.monotonic() - self._taken_at, 1e-6)
         if in_time < len(batch) or len(batch) == self._limit:
             self._limit = int(max(min(in_time, 4 * self._limit, _MAX_BATCH), _MIN_BATCH))
-        self._done |= batch.last_offsets(count)
-        again = {(batch.topics[place], batch.partitions[place]): place for place in reversed(range(count, len(batch)))}
-        for partition, place in again.items():
-            self._consumer.seek(TopicPartition(*partition, batch.offsets[place]))
+        for topic, partition, start, stop in batch.runs:
+            if start < count:
+                self._done[topic, partition] = batch.offsets[min(stop, count) - 1]
+        again = {run[:2]: max(run.start, count) for run in reversed(batch.runs) if run.stop > count}
+        for (topic, partition), position in again.items():
+            self._consumer.seek(TopicPartition(topic, partition, batch.offsets[position]))
 
     def commit(self) -> bool:
         """Whether all that is done has been committed."""

@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import logging
 import signal
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -12,11 +13,11 @@ from faust.app.base import BootStrategy as FaustBootStrategy
 from hdstream.stream.config import Config
 from hdstream.stream.router import Router
 
+logging.getLogger(__name__).setLevel(logging.WARNING)  # Faust narrates each step of an app under its module's name
+
 
 class StandaloneApp(faust.App):
     """Starts none of Faust's Kafka clients, so there is no hidden leader topic, and keeps nothing on disk."""
-
-    logger = faust.App.logger
 
     class BootStrategy(FaustBootStrategy):
         enable_kafka = False

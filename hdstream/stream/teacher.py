@@ -20,6 +20,7 @@ from hdstream.stream.config import Config
 from hdstream.stream.feedback import FeedbackReader, Submission
 from hdstream.stream.machine import FROZEN, REDELIVERED, Logged
 from hdstream.stream.metrics import Metrics
+from hdstream.stream.naming import Position
 from hdstream.stream.outbox import Outbox, Parcel, Record
 from hdstream.stream.ranges import Finder
 from hdstream.stream.replica import Replica
@@ -62,7 +63,7 @@ class Teacher:
         self.finder = Finder(cluster)
         self._reader = FeedbackReader(config, TextReader(config, replica.model, stopping), self.finder)
         self._topic_ids: dict[str, str] = {}
-        self._awaited: dict[str, tuple[str, int] | None] = {}  # by origin: outcome and version
+        self._awaited: dict[Position, tuple[str, int] | None] = {}  # outcome and version
         replica.on_lessons = self._on_lessons
         metrics.start_at_zero("feedback", [*_ACCEPTED, REJECTED])
         metrics.start_at_zero("dead_letters", ["feedback"], _REASONS)
@@ -80,7 +81,7 @@ class Teacher:
             time.sleep(0.5)
             return 0
         outcomes: list[tuple[str, int | None]] = []
-        for origin, submission in zip(batch.ids, submissions, strict=True):
+        for origin, submission in zip(batch.positions, submissions, strict=True):
             outcome = (submission.problem, None) if submission.problem else self._awaited[origin]
             if outcome is None or outcome[0] == FROZEN:
                 break
@@ -90,21 +91,22 @@ class Teacher:
 
     def _journal(self, batch: Batch, submissions: list[Submission]) -> None:
         valid = [position for position, submission in enumerate(submissions) if not submission.problem]
-        self._awaited = dict.fromkeys(batch.ids[position] for position in valid)
+        self._awaited = dict.fromkeys(batch.positions[position] for position in valid)
         freezes = self._replica.ledger.freezes
         if not valid or self.should_wait():
             return
         self._refresh_topic_ids(batch)
         for position in valid:  # journalled again, an erased text would be back in the journal
-            if batch.offsets[position] <= self._applied(batch.topics[position], batch.partitions[position]):
-                self._awaited[batch.ids[position]] = (REDELIVERED, self._replica.model.version)
-        valid = [position for position in valid if not self._awaited[batch.ids[position]]]
+            topic, partition, offset = batch.positions[position]
+            if offset <= self._applied(topic, partition):
+                self._awaited[batch.positions[position]] = (REDELIVERED, self._replica.model.version)
+        valid = [position for position in valid if not self._awaited[batch.positions[position]]]
         model, raw = self._replica.model, [submissions[position].text or "" for position in valid]
         cleaned, embeddings = model.prepare(raw)
         texts = [text.decode()[:_MAX_TEXT_CHARACTERS] for _, text in identify(cleaned)]
         known, lessons = model.state.classes.known, []
         for position, text, embedding, predicted in zip(valid, texts, embeddings, model.predict(raw), strict=True):
-            submission, topic = submissions[position], batch.topics[position]
+            submission, (topic, partition, offset) = submissions[position], batch.positions[position]
             if submission.routed_as not in known:
                 submission.routed_as = predicted
             lessons.append(
@@ -113,8 +115,8 @@ class Teacher:
                     submission.label,
                     topic,
                     self._topic_ids[topic],
-                    batch.partitions[position],
-                    batch.offsets[position],
+                    partition,
+                    offset,
                     freezes,
                     submission.by,
                     submission.record,
@@ -129,9 +131,7 @@ class Teacher:
 
     def _refresh_topic_ids(self, batch: Batch) -> None:
         """Offsets that seem applied already are either redelivered, or from a new topic of the same name."""
-        firsts = dict(
-            zip(zip(batch.topics[::-1], batch.partitions[::-1], strict=True), batch.offsets[::-1], strict=True)
-        )
+        firsts = {run[:2]: batch.offsets[run.start] for run in reversed(batch.runs)}
         for (topic, partition), offset in firsts.items():
             if topic not in self._topic_ids or offset <= self._applied(topic, partition):
                 self._topic_ids[topic] = self._cluster.topic_id(topic)
@@ -143,7 +143,7 @@ class Teacher:
         awaited = self._awaited
         for logged, outcome in zip(run, outcomes, strict=True) if awaited else ():
             assert isinstance(logged.entry, entries.Teach)
-            origin = logged.entry.origin
+            origin = logged.entry.topic, logged.entry.partition, logged.entry.offset
             if origin in awaited and (awaited[origin] or (FROZEN,))[0] == FROZEN:
                 awaited[origin] = (outcome, logged.offset)
 
@@ -153,7 +153,7 @@ class Teacher:
         counts: Counter[tuple[str, ...]] = Counter()
         nearest = lru_cache(classes.nearest)
         for position, (submission, (outcome, version)) in enumerate(zip(submissions, outcomes, strict=False)):
-            receipt = Receipt(batch.ids[position], submission.record or None, outcome, version=version)
+            receipt = Receipt(batch.ids[position].decode(), submission.record or None, outcome, version=version)
             if outcome in _ACCEPTED:
                 receipt.label = _current_name(classes, submission.label)
             else:
@@ -173,14 +173,10 @@ class Teacher:
                     counts["corrections", said] += 1
         sent_at = np.array(batch.timestamps[: len(outcomes)]) / 1000
         self._metrics.observe("feedback_delay_seconds", np.maximum(time.time() - sent_at[sent_at > 0], 0))
-        self._outbox.send(Parcel(records, self._replace, lambda: self._count(counts)))
+        self._outbox.send(Parcel(records, self._replace, lambda: self._metrics.count_all(counts)))
 
     def _replace(self, record: Record, error: KafkaError) -> Record | None:
         return diversions.divert(self._names, record, error) if record[0] == self._names.dead_letter else None
-
-    def _count(self, counts: Counter[tuple[str, ...]]) -> None:
-        for (name, *labels), count in counts.items():
-            self._metrics.count(name, *labels, by=count)
 
 
 def _agrees(submission: Submission, known: dict[str, int | None]) -> bool:

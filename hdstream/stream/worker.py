@@ -4,10 +4,12 @@ import logging
 import threading
 import time
 from collections.abc import Callable
+from pathlib import Path
 
 from confluent_kafka import KafkaException
 
-from hdstream.errors import ClusterError
+from hdstream.errors import ClusterError, ModelFileError
+from hdstream.model import file
 from hdstream.model.api import Model
 from hdstream.model.devices import gpu_memory_bytes
 from hdstream.stream import entries
@@ -58,7 +60,7 @@ class Worker:
         self._chased = -1
         self._closed = False
         try:
-            cluster.connect()
+            self._connect()
             self._topics.prepare()
             self.replica = Replica(cluster, config, model, deadline.has_passed)
             self.replica.start()
@@ -78,12 +80,12 @@ class Worker:
 
     def route(self, batch: Batch, for_host: bool) -> RoutedBatch | None:
         """Returns the batch for the host once it is delivered, if that is wanted."""
-        forwarded = self._forwarder.forward(batch)
+        routed = self._forwarder.forward(batch)
         if for_host and self._config.guarantee == "at-least-once":
             self._route_outbox.settle()
-            return forwarded.for_host()  # finished only after the host has had it
+            return routed()  # finished only after the host has had it
         self.inputs.finish(batch, len(batch))
-        return forwarded.for_host() if for_host and self.inputs.commit() else None
+        return routed() if for_host and self.inputs.commit() else None
 
     def teach(self, batch: Batch) -> None:
         self.feedback.finish(batch, self._teacher.teach(batch))
@@ -126,6 +128,17 @@ class Worker:
         metrics.start_at_zero("records", ["routed", "review"], state.classes.current)
         metrics.start_at_zero("corrections", state.classes.current)
         metrics.start_at_zero("audits", state.classes.current, ["right", "wrong"])
+
+    def _connect(self) -> None:
+        try:
+            self._cluster.connect()
+        except ClusterError as unreachable:
+            try:  # the file matters only while Kafka holds no model, which cannot be known now
+                if path := self._config.model:
+                    file.unpack(file.read(Path(path)), path)
+            except ModelFileError as error:
+                raise ClusterError(f"{unreachable}. Also, {error}") from None
+            raise
 
     def _settle_on_a_model(self) -> None:
         config, replica, model = self._config, self.replica, self.replica.model

@@ -1,0 +1,21 @@
+"""Labels as people type them: 'Billing' beside 'billing' is one class, and must not get two topics."""
+
+import warnings
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import islice
+
+_ROWS_TO_VOTE = 2000
+
+
+def one_spelling(examples: Iterator[tuple[str, str]], known: Iterable[str] = ()) -> Iterator[tuple[str, str]]:
+    """Each label as the known one that it matches in any letter case, or else as it is mostly spelt where it first occurs."""
+    chosen = {label: label for label in known}
+    by_fold = {label.casefold(): label for label in chosen}
+    while rows := list(islice(examples, _ROWS_TO_VOTE)):
+        for label, _ in Counter(label for _, label in rows).most_common():
+            if label not in chosen:
+                chosen[label] = by_fold.setdefault(label.casefold(), label)
+                if chosen[label] != label:
+                    warnings.warn(f"the label {label[:60]!r} is read as {chosen[label][:60]!r}", stacklevel=1)
+        yield from [(text, chosen[label]) for text, label in rows]
