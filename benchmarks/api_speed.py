@@ -23,8 +23,9 @@ with open(sys.argv[2]) as lines:
     while texts := lines.readlines(1 << 20):
         labels, confidences = model.classify(texts)
         names = {label: json.dumps(label) for label in set(labels)}
-        rows = zip(labels, confidences)
-        sys.stdout.write("".join([f'{{"label": {names[a]}, "confidence": {b[0]:.3f}, "reason": null}}\\n' for a, b in rows]))
+        pairs = zip(labels, confidences)
+        rows = [f'{{"label": {names[a]}, "confidence": {b[0]:.3f}, "reason": null}}\\n' for a, b in pairs]
+        sys.stdout.write("".join(rows))
 """
 
 

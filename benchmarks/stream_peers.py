@@ -1,4 +1,4 @@
-"""The same job in other frameworks: JSON in, a label, the four headers, one topic a label, acknowledged by all replicas.
+"""The same job in other frameworks: JSON in, a label, the four headers, one topic a label, acks=all.
 
 Usage: python -m benchmarks.stream_peers FRAMEWORK JOB_AS_JSON. Each takes batches wherever its framework lets it.
 """

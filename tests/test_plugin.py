@@ -8,7 +8,8 @@ from tests.rig import free_port, wait_for
 BILLING = "I was charged twice on my credit card, please send a corrected invoice"
 HOST = """
 import json, faust, hdstream
-app = faust.App("{name}-host", broker="kafka://{broker}", value_serializer="raw", web_port={port}, web_bind="127.0.0.1", {options})
+app = faust.App("{name}-host", broker="kafka://{broker}", value_serializer="raw",
+                web_port={port}, web_bind="127.0.0.1", {options})
 seen, echoed = app.topic("{name}-seen"), app.topic("{name}-echoed")
 routers = [hdstream.attach(app, path) for path in {configs!r}]
 

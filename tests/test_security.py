@@ -184,7 +184,8 @@ def test_the_acls_that_check_lists_are_enough(make_router, secure, certificates,
 def test_a_plugin_takes_over_the_hosts_credentials(make_router, secure, certificates):
     router = make_router(secure)
     context = f"__import__('ssl').create_default_context(cafile='{certificates}/ca.pem')"
-    credentials = f"faust.SASLCredentials(username='root', password='{PASSWORD}', mechanism='SCRAM-SHA-512', ssl_context={context})"
+    login = f"username='root', password='{PASSWORD}', mechanism='SCRAM-SHA-512'"
+    credentials = f"faust.SASLCredentials({login}, ssl_context={context})"
     start_host([router], options=f"broker_credentials={credentials}", broker=secure.listeners["SASL"]).ready()
     assert len(router.route([BILLING])) == 1
 

@@ -101,8 +101,9 @@ class Demo:
             part: list[Record] = []
             size = 0
             while sent < len(examples) and size < _BYTES_IN_FLIGHT:
-                part.append((self._names.inputs[0], examples[sent][0].encode(), b"%d" % sent, 0, []))
-                size, sent = size + len(part[-1][1]), sent + 1
+                value = examples[sent][0].encode()
+                part.append((self._names.inputs[0], value, b"%d" % sent, 0, []))
+                size, sent = size + len(value), sent + 1
             await asyncio.to_thread(self._outbox.deliver, part)
             await self._until(partial(self._has_delivered, sent))
         return [(record, examples[int(record.key or 0)][1]) for record in self._delivered]

@@ -9,7 +9,7 @@ _ROWS_TO_VOTE = 2000
 
 
 def one_spelling(examples: Iterator[tuple[str, str]], known: Iterable[str] = ()) -> Iterator[tuple[str, str]]:
-    """Each label as the known one that it matches in any letter case, or else as it is mostly spelt where it first occurs."""
+    """Each label as the known one that it matches in any case, or else as it is mostly spelt at first."""
     chosen = {label: label for label in known}
     by_fold = {label.casefold(): label for label in chosen}
     while rows := list(islice(examples, _ROWS_TO_VOTE)):

@@ -66,7 +66,7 @@ def windows(algebra: Algebra, ngrams: NGrams) -> tuple[Starts, Floats]:
 
 
 def bundle(algebra: Algebra, dimension: int, ngrams: NGrams, chosen: Integers, length: float, vectors: Floats) -> None:
-    """Writes the chosen texts' hypervectors, scaled to that length unless it is 0, to the first columns of `vectors`."""
+    """Writes the chosen texts' hypervectors, at that length unless it is 0, to the first columns of `vectors`."""
     entries, padded = entry_count(algebra, dimension), vector_length(algebra, dimension)
     parts = ngrams.offsets, ngrams.energies, ngrams.details, chosen
     _bundle(*parts, *codebook(algebra), entries, padded, algebra == "bsc", length, vectors)
