@@ -125,6 +125,7 @@ def faulty(self, texts, *arguments, **options):
         raise RuntimeError("poison")
     return classify(self, texts, *arguments, **options)
 Model.classify = faulty
+Model.predict = lambda self, texts: self.classify(texts).labels
 main()
 """
 
@@ -136,6 +137,8 @@ def test_a_record_that_makes_the_handler_raise_is_dead_lettered(router):
     worker = router.start(program=[sys.executable, "-c", FAULTY_MODEL])
     output = router.route([])
     assert Counter(stamp(message).get("reason") for message in output) == {None: 8, "failed": 1}
+    receipts = router.teach([{"text": text, "label": "spam"} for text in ("poison", "harmless")])
+    assert [each["reason"] for each in receipts] == ["failed", None]
     assert worker.get("/healthz")[0] == 200
     assert "poison" not in worker.log
 
@@ -174,6 +177,16 @@ def test_a_record_too_large_for_its_headers_or_its_route_is_dead_lettered(make_r
     }
     assert worker.metric("hdstream_dead_letters_total", reason="oversized") == 2
     assert worker.metric("hdstream_records_total", outcome="routed") == 3
+
+
+@pytest.mark.parametrize("guarantee", GUARANTEES)
+def test_many_identical_refused_records_are_set_aside_promptly(make_router, guarantee):
+    router = make_router(partitions=1, guarantee=guarantee, feedback={"audit_share": 0.01})
+    for suffix in ("route.billing", "audit"):
+        router.kafka.create(router.topic(suffix), cleanup_policy="compact")  # which refuses records without a key
+    router.kafka.produce(router.input, [{"value": BILLING, "key": None if n % 10 else str(n)} for n in range(3000)])
+    router.start()
+    assert Counter(stamp(each).get("reason") for each in router.route([])) == {None: 300, "refused": 2700}
 
 
 def test_any_label_gets_a_legal_topic_of_its_own(make_router, tmp_path):
@@ -333,6 +346,13 @@ def test_a_router_may_start_at_the_end_of_its_input(make_router):
     router.kafka.produce(router.input, ["old " + BILLING] * 10)
     router.start()
     assert [message.value().decode() for message in router.route([BILLING])] == [BILLING]
+
+    added = f"{router.name}-added"  # in a rolling upgrade, while the first worker runs
+    router.kafka.create(added)
+    router.kafka.produce(added, ["old " + BILLING] * 10)
+    router.configure(input={"topics": [router.input, added]})
+    router.start()
+    assert (router.kafka.lag(router.name, added), len(router.route([]))) == (0, 1)
 
 
 def test_the_gpu_path_routes_as_the_cpu_decides(make_router, model, tickets):

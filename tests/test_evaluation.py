@@ -161,7 +161,7 @@ def test_compare_shows_which_models_see_word_order(as_json, data):
     accuracy = {each["model"]: each["accuracy"] for each in as_json("compare", data(*corpus), "--lstm")["models"]}
     assert accuracy["naive Bayes, words"] < 0.4
     assert accuracy["LSTM"] > 0.85
-    assert accuracy["hdstream"] > 0.95
+    assert accuracy["hdstream"] > 0.98
 
 
 def test_compare_tests_on_the_given_file(as_json, data, model_file, tickets):

@@ -158,6 +158,7 @@ def test_erased_text_leaves_the_topics_the_disk_and_the_model_for_good(router, c
     worker = router.start()
     router.route([{"value": "my card is 4111-secret", "partition": 0}])
     router.teach([{"text": "my card is 4111-secret", "label": "billing"}, {"text": "keep this", "label": "spam"}])
+    router.teach([{"text": "mistyped", "label": "sapm"}])
     wait_for(lambda: any(b"4111-secret" in each.value() for each in router.kafka.read(own[1])))
     assert on_disk()
 
@@ -171,7 +172,7 @@ def test_erased_text_leaves_the_topics_the_disk_and_the_model_for_good(router, c
     group = router.topic("feedback")
     router.kafka.admin.delete_consumer_groups([group])[group].result()  # so all feedback is read again
     worker = router.start()
-    wait_for(lambda: [each["outcome"] for each in router.receipts()[2:]] == ["redelivered"] * 2)
+    wait_for(lambda: [each["outcome"] for each in router.receipts()[3:]] == ["redelivered"] * 2 + ["rejected"])
     cli("model", "pull", router.path, "-o", tmp_path / "pulled.hds")
     assert b"4111-secret" not in (tmp_path / "pulled.hds").read_bytes()
     assert b"keep this" in (tmp_path / "pulled.hds").read_bytes()
@@ -351,6 +352,8 @@ def test_junk_in_the_journal_is_skipped_and_a_later_entry_stops_only_learning(ro
     wait_for(lambda: "upgrade hdstream" in worker.get("/readyz")[1])
     assert label_of(router, BILLING) == "billing"
     assert worker.get("/healthz")[0] == 200
+    group = router.topic("feedback")
+    wait_for(lambda: not router.kafka.admin.describe_consumer_groups([group])[group].result().members)
 
 
 def test_a_lost_journal_is_named_and_the_snapshot_can_be_rescued(router, tickets, cli, tmp_path):

@@ -32,8 +32,8 @@ def revision_options(command: Callable[..., None]) -> Callable[..., None]:
     return dry_run(force(command))
 
 
-def revise(console: Console, entry: Entry, verb: str, dry_run: bool, force: bool, *, always: bool = True) -> None:
-    """`verb` is what happens to the lessons, as a past participle. Unless `always`, no lessons means no entry."""
+def revise(console: Console, entry: Entry, verb: str, dry_run: bool, force: bool, *, always: bool = True) -> int | None:
+    """`verb` is what happens to the lessons, as a past participle. Unless `always`, no lessons means no new version."""
     effect = console.preview(entry)
     if effect.evicted and not (force or dry_run):
         raise DataError(f"{_loss(effect)}. Keep a copy with `hdstream model pull`, then add --force")
@@ -44,8 +44,10 @@ def revise(console: Console, entry: Entry, verb: str, dry_run: bool, force: bool
     elif effect.lessons or always:
         version, effect = console.submit(entry)
         click.echo(f"Version {version}: {_summary(effect, verb)}")
+        return version
     else:
         click.echo("No lesson matches, so nothing has changed.")
+    return None
 
 
 def _summary(effect: Effect, verb: str) -> str:

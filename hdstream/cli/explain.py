@@ -67,7 +67,7 @@ def _read_standard_input() -> str:
 def _ask_router(path: Path, text: str | None, record_id: str | None, labels: int, neighbours: int) -> "Explanation":
     from hdstream.stream.config import Config
     from hdstream.stream.console import Console
-    from hdstream.stream.feedback import EXPIRED, UNKNOWN_ID
+    from hdstream.stream.feedback import NOT_FOUND, UNKNOWN_ID
 
     config = Config.load(path)
     with Console.open(config) as console:
@@ -76,7 +76,7 @@ def _ask_router(path: Path, text: str | None, record_id: str | None, labels: int
             if found.problem:
                 known = {
                     UNKNOWN_ID: f"is not an id; expected TOPIC:PARTITION:OFFSET in {', '.join(config.input.topics)}",
-                    EXPIRED: "is not in Kafka; it has expired, or was never written",
+                    NOT_FOUND: "is not in Kafka; it has expired, or was never written",
                 }
                 raise DataError(f"{record_id!r} {known.get(found.problem, f'has no text to explain: {found.problem}')}")
             text = found.text

@@ -95,21 +95,25 @@ def send(
 
 
 @feedback.command("import")
-@config_argument
+@console_argument
 @click.argument("data", type=FILE, nargs=-1, required=True)
 @by_option
 @_wait_option
 @column_options
-def import_(config: Config, data: tuple[Path, ...], by: str, wait_seconds: float, columns: Columns) -> None:
+def import_(console: Console, data: tuple[Path, ...], by: str, wait_seconds: float, columns: Columns) -> None:
     """Teach every row of labelled files."""
-    deque(stream_examples(data, columns), 0)  # a fault in any row stops it before the first is sent
-    bodies = ({"text": text, "label": label, "by": by} for text, label in stream_examples(data, columns))
-    receipts = _send(config, bodies, wait_seconds)
+    deque(
+        stream_examples(data, columns, console.model.labels), 0
+    )  # a fault in any row stops it before the first is sent
+    bodies = (
+        {"text": text, "label": label, "by": by} for text, label in stream_examples(data, columns, console.model.labels)
+    )
+    receipts = _send(console.config, bodies, wait_seconds)
     outcomes = Counter(f"rejected: {_reason(each)}" if each.outcome == REJECTED else each.outcome for each in receipts)
     for outcome, count in outcomes.most_common():
         click.echo(f"{count:>9,} {printable(outcome)}")
     if rejected := sum(each.outcome == REJECTED for each in receipts):
-        raise DataError(f"{plural(rejected, 'row')} taught nothing; see {config.names().dead_letter}")
+        raise DataError(f"{plural(rejected, 'row')} taught nothing; see {console.names.dead_letter}")
 
 
 @feedback.command("list")
@@ -177,11 +181,11 @@ def erase(console: Console, selector: Selector, dry_run: bool, force: bool) -> N
     if selector.ids:  # the record's text may also have been taught without its id
         keys = _keys(console, [each.text for each in console.look_up(selector.ids) if each.text])
         selectors.append(msgspec.structs.replace(selector, ids=None, keys=keys & (selector.keys or keys)))
-    revise(console, entries.Erase(selectors), "erased", dry_run, force)
-    if dry_run:
+    version = revise(console, entries.Erase(selectors), "erased", dry_run, force)
+    if version is None:
         return
     names = console.names
-    if console.wait_until_trimmed(console.replica.ledger.erasures[-1][0]):
+    if console.wait_until_trimmed(version):
         click.echo(f"{names.journal} and {names.snapshots} are trimmed; the brokers drop the files later.")
     else:
         click.echo(f"{names.journal} and {names.snapshots} are not trimmed yet; a running worker will do that.")

@@ -23,18 +23,19 @@ _SHOWN_CHARACTERS = 1500
 @click.command()
 @console_argument
 @click.option("--audit", is_flag=True, help="Check the random sample of confident routes instead.")
+@click.option("--partition", "only", type=click.IntRange(0), multiple=True, help="Only this one. Repeatable.")
 @by_option
-def review(console: Console, audit: bool, by: str) -> None:
+def review(console: Console, audit: bool, only: tuple[int, ...], by: str) -> None:
     """Label the records in review. One key teaches the model and sends the record on to its route."""
     done: Counter[str] = Counter()
-    with closing(ReviewQueue(console, audit, by)) as queue:
-        while case := queue.next():
+    with closing(ReviewQueue(console, audit, by, only)) as queue:
+        for case in queue:
             action = _ask(queue, case, console.model)
             if action is None:
                 break
             done[action] += 1
         else:
-            click.echo(f"Nothing more in {queue.topic} for this reviewer.")
+            click.echo(f"Nothing more in {queue.topic}.")
     click.echo(f"{done['labelled']} labelled, {done['skipped']} skipped, {done['discarded']} discarded.")
 
 

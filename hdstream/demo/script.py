@@ -14,7 +14,8 @@ from hdstream.errors import DataError
 from hdstream.model.encoder import identify
 from hdstream.stream.config import Config
 from hdstream.stream.embedded import EmbeddedBroker, EmbeddedCluster
-from hdstream.stream.outbox import Outbox, Record
+from hdstream.stream.outbox import Outbox
+from hdstream.stream.parcels import Record
 from hdstream.stream.routed import RoutedBatch, RoutedRecord
 from hdstream.stream.router import Router
 from hdstream.stream.standalone import StandaloneApp

@@ -34,11 +34,11 @@ log = logging.getLogger(__name__)
 
 
 class Device:
-    def __init__(self, name: DeviceName, embedder_copy: str | None = None) -> None:
-        """`embedder_copy` is where to load a pinned embedder from, instead of where the model was made with it."""
+    def __init__(self, name: DeviceName) -> None:
         if name not in get_args(DeviceName):
             raise ConfigError(f"the device is {name!r}, expected 'auto', 'cpu' or 'cuda'")
-        self.name, self.embedder_copy = name, embedder_copy
+        self.name = name
+        self.embedder_copy: str | None = None  # where to load a pinned embedder from, instead of its own source
         self._gpu = _open_gpu() if name == "cuda" else None
         # Importing torch takes seconds and hundreds of megabytes, so `auto` waits for a driver and a large batch.
         self._may_have_gpu = name == "auto" and any(map(os.path.exists, _DRIVER_FILES))

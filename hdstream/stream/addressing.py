@@ -13,7 +13,7 @@ from hdstream.model.decisions import REASONS, Decisions
 from hdstream.stream import diversions, naming
 from hdstream.stream.batches import Batch
 from hdstream.stream.naming import Names
-from hdstream.stream.outbox import Record
+from hdstream.stream.parcels import Record
 from hdstream.stream.routed import stamp_of
 
 ROUTED, REVIEW, DEAD_LETTER, SKIPPED = "routed", "review", "dead_letter", "skipped"

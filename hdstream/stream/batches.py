@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from confluent_kafka import Message
 
 from hdstream.stream.naming import HEADER_PREFIX, Position
-from hdstream.stream.outbox import Headers
+from hdstream.stream.parcels import Headers
 
 
 class Run(NamedTuple):

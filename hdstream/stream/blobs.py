@@ -13,7 +13,8 @@ from hdstream.errors import ClusterError
 from hdstream.stream.cluster import Cluster
 from hdstream.stream.entries import Blob
 from hdstream.stream.machine import Ledger
-from hdstream.stream.outbox import Outbox, Record
+from hdstream.stream.outbox import Outbox
+from hdstream.stream.parcels import Record
 from hdstream.stream.ranges import OffsetGoneError, read_range
 
 SNAPSHOT_VERSION = 1
@@ -54,7 +55,7 @@ class Blobs:
         name, digest = uuid.uuid4().hex, hashlib.sha256(data).hexdigest()
         first_offset = self._bounds()[1]
         manifest = Manifest(SNAPSHOT_VERSION, name, first_offset, digest, version)
-        with closing(Outbox(self._cluster, self._given_up, {"compression.type": "lz4"}, partition=0)) as outbox:
+        with closing(Outbox(self._cluster, self._given_up, {"compression.type": "lz4"}, ordered=True)) as outbox:
             for number, start in enumerate(range(0, len(data), _CHUNK_BYTES)):
                 outbox.deliver([self._record(name, b"%d" % number, data[start : start + _CHUNK_BYTES])])
             outbox.deliver([self._record(name, _MANIFEST, msgpack.encode(manifest))])

@@ -217,14 +217,18 @@ class Cluster:
 
     def start_at_end(self, group: str, topics: Iterable[str]) -> None:
         """Commits the end of each topic that the group has never read, so that nothing after it can be skipped."""
-        counts = self.partition_counts()
+        counts, deadline = self.partition_counts(), time.monotonic() + 2 * TIMEOUT_SECONDS
         with closing(self.member(group)) as consumer:
             for topic in topics:
-                partitions = [TopicPartition(topic, number) for number in range(counts[topic])]
-                if all(each.offset < 0 for each in consumer.committed(partitions, TIMEOUT_SECONDS)):
-                    for each in partitions:
-                        each.offset = self.bounds(topic, each.partition)[1]
-                    consumer.commit(offsets=partitions, asynchronous=False)
+                ends = [TopicPartition(topic, at, self.bounds(topic, at)[1]) for at in range(counts[topic])]
+                while all(each.offset < 0 for each in consumer.committed(ends, TIMEOUT_SECONDS)):
+                    try:
+                        consumer.commit(offsets=ends, asynchronous=False)
+                    except KafkaException:  # while other workers run, only a member may commit
+                        if time.monotonic() > deadline:
+                            raise
+                        consumer.subscribe([topic])
+                        consumer.poll(2)
 
     def _client(self, kind: Any, tuning: Mapping[str, Any], rules: Mapping[str, Any]) -> Any:
         """The user's settings override tuning, but not rules."""

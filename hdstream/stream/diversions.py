@@ -6,14 +6,12 @@ from hdstream.formats import records
 from hdstream.stream import naming
 from hdstream.stream.batches import Batch
 from hdstream.stream.naming import Names
-from hdstream.stream.outbox import TOPIC_FAULTS, Headers, Record
+from hdstream.stream.parcels import TOO_LARGE, TOPIC_FAULTS, Headers, Record
 from hdstream.stream.routed import stamp_of
 
 UNROUTABLE = "unroutable"
 OVERSIZED, BAD_HEADER, FAILED, REFUSED = "oversized", "bad-header", "failed", "refused"
 DEAD_LETTER_REASONS = (*records.PROBLEMS, OVERSIZED, BAD_HEADER, FAILED, REFUSED)
-
-_TOO_LARGE = (KafkaError.MSG_SIZE_TOO_LARGE, KafkaError.RECORD_LIST_TOO_LARGE)
 
 
 def dead_letter(names: Names, batch: Batch, position: int, version: int, reason: str) -> Record:
@@ -24,7 +22,8 @@ def dead_letter(names: Names, batch: Batch, position: int, version: int, reason:
         (naming.VERSION, str(version)),
         (naming.REASON, reason),
     ]
-    headers = batch.foreign_headers(position) + stamp
+    lesson = [header for header in batch.headers[position] or () if header[0] in (naming.CORRECTION, naming.BY)]
+    headers = batch.foreign_headers(position) + lesson + stamp
     letter = names.dead_letter, batch.values[position], batch.keys[position], batch.timestamps[position], headers
     return pointer(letter) if reason == OVERSIZED else letter
 
@@ -40,7 +39,7 @@ def divert(names: Names, record: Record, error: KafkaError) -> Record | None:
         return names.review, value, key, timestamp, [*foreign, *(stamp | {naming.REASON: UNROUTABLE}).items()]
     if topic == names.dead_letter:
         return None if is_pointer(value, key, foreign) else pointer(record)
-    stamp[naming.REASON] = OVERSIZED if error.code() in _TOO_LARGE else REFUSED
+    stamp[naming.REASON] = OVERSIZED if error.code() in TOO_LARGE else REFUSED
     return names.dead_letter, value, key, timestamp, [*foreign, *stamp.items()]
 
 

@@ -104,6 +104,7 @@ class Saved(_Entry):
     blob: Blob
     work: int
     time_ms: int
+    rolled_ms: int = 0  # whatever was written before this lay in closed segments by then
 
 
 Entry = Teach | Install | Declare | Add | Rename | Merge | Retire | Undo | Erase | Freeze | Checkpoint | Saved

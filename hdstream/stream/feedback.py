@@ -15,8 +15,8 @@ from hdstream.stream.machine import BAD_LABEL
 from hdstream.stream.ranges import Finder
 from hdstream.stream.texts import TextReader
 
-NO_TEXT, UNKNOWN_ID, EXPIRED = "no-text", "unknown-id", "record-not-found"
-REJECTIONS = (NO_TEXT, UNKNOWN_ID, EXPIRED, BAD_LABEL)
+NO_TEXT, UNKNOWN_ID, NOT_FOUND = "no-text", "unknown-id", "record-not-found"
+REJECTIONS = (NO_TEXT, UNKNOWN_ID, NOT_FOUND, BAD_LABEL)
 
 _MAX_BY_CHARACTERS = 200
 
@@ -63,7 +63,7 @@ class FeedbackReader:
             if position is None or position[0] not in self._inputs:
                 submission.problem = UNKNOWN_ID
             elif position not in found:
-                submission.problem = EXPIRED
+                submission.problem = NOT_FOUND
             else:
                 self._take_text(submission, found[position].value())
 

@@ -26,14 +26,16 @@ from hdstream.stream.addressing import (
 )
 from hdstream.stream.batches import Batch
 from hdstream.stream.config import Config
+from hdstream.stream.culprits import find_culprits
 from hdstream.stream.metrics import Metrics
-from hdstream.stream.outbox import TOPIC_FAULTS, Outbox, Parcel, Record
+from hdstream.stream.outbox import Outbox
+from hdstream.stream.parcels import NOTHING, TOPIC_FAULTS, Parcel, Record
 from hdstream.stream.routed import RoutedBatch
 from hdstream.stream.texts import TextReader
 from hdstream.stream.topics import Topics
 
 _STAGES = ("decode", "classify", "produce")
-_HARMLESS_TEXT = "an unfamiliar sentence that passes through every stage"
+_AUDIT_PAUSE_SECONDS = 60
 
 log = logging.getLogger(__name__)
 
@@ -45,6 +47,7 @@ class Forwarder:
         self._config, self._model, self._topics, self._outbox, self._metrics = config, model, topics, outbox, metrics
         self._names, self._reader, self._thresholds = topics.names, reader, config.thresholds()
         self._random = np.random.default_rng()
+        self._audit_from = 0.0
         self._addresser = Addresser(self._names, Classes(), {})
         metrics.start_at_zero("records", [REVIEW, DEAD_LETTER, SKIPPED], [""])
         metrics.start_at_zero("abstentions", filter(None, REVIEW_REASONS))
@@ -67,7 +70,7 @@ class Forwarder:
             lambda: self._count(fates, confidences, timestamps[timestamps > 0], int(decisions.escalated.sum())),
         )
         self._outbox.send(parcel)
-        if self._config.feedback.audit_share:
+        if self._config.feedback.audit_share and time.monotonic() > self._audit_from:
             self._sample_for_audit(outgoing, len(batch))
         clock.append(time.perf_counter())
         for stage, seconds in zip(_STAGES, np.diff(clock), strict=True):
@@ -105,22 +108,9 @@ class Forwarder:
         try:
             return self._model.classify(texts, self._thresholds)
         except Exception as error:
-            log.error("Classifying a batch raised %s; looking for the records that cause it", type(error).__name__)
-        # If the model fails whatever the text, this raises: the worker stops, and nothing is committed.
-        self._model.classify([_HARMLESS_TEXT])
-        for position in self._culprits(texts, range(len(texts))):
-            texts[position], problems[position] = "", diversions.FAILED
+            for position in find_culprits(self._model.classify, texts, error):
+                texts[position], problems[position] = "", diversions.FAILED
         return self._model.classify(texts, self._thresholds)
-
-    def _culprits(self, texts: list[str], suspects: range) -> list[int]:
-        try:
-            self._model.classify(texts[suspects.start : suspects.stop], self._thresholds)
-        except Exception:
-            if len(suspects) == 1:
-                return [suspects.start]
-            middle = len(suspects) // 2
-            return self._culprits(texts, suspects[:middle]) + self._culprits(texts, suspects[middle:])
-        return []
 
     def _replace(self, record: Record, error: KafkaError, fates: Counter[Fate]) -> Record | None:
         instead = diversions.divert(self._names, record, error)
@@ -137,10 +127,17 @@ class Forwarder:
         self._outbox.send(
             Parcel(
                 copies,
-                lambda record, _: diversions.pointer(record) if record[1] else None,
-                lambda: self._metrics.count("audit_samples", by=len(copies)),
+                self._drop_sample,
+                lambda: self._metrics.count("audit_samples", by=len(copies) - copies.count(NOTHING)),
             )
         )
+
+    def _drop_sample(self, record: Record, error: KafkaError) -> Record:
+        """A sample is only a copy, and not worth stopping for."""
+        if error.code() in TOPIC_FAULTS and self._audit_from < time.monotonic():
+            log.warning("%s refuses writes (%s), so sampling pauses", record[0], error.str())
+            self._audit_from = time.monotonic() + _AUDIT_PAUSE_SECONDS
+        return NOTHING
 
     def _count(self, fates: Counter[Fate], confidences: np.ndarray, timestamps: np.ndarray, escalated: int) -> None:
         counts: Counter[tuple[str, ...]] = Counter(

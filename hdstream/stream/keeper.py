@@ -27,7 +27,7 @@ class Keeper:
     ) -> None:
         self._cluster, self._names, self._replica, self._stopping = cluster, topics.names, replica, stopping
         self._interval_seconds = config.feedback.snapshot_seconds
-        self._segment_ms = topics.segment_ms()
+        self._roll_ms = int(topics.segment_ms() * _ROLL_MARGIN)
         self._started_at = time.time()
         self._trimmed_to = -1
         self._taken: tuple[bytes, entries.Saved] | None = None
@@ -50,7 +50,7 @@ class Keeper:
         for version, time_ms in ledger.erasures:
             # Two new snapshots put the text out of every reader's reach. A broker deletes only whole segments, though,
             # and rolls one only on a write; so once that segment is old enough, two more take it off the disk.
-            rolled_ms = time_ms + self._segment_ms * _ROLL_MARGIN
+            rolled_ms = time_ms + self._roll_ms
             if older is None or older.version < version or older.time_ms < rolled_ms < now * 1000:
                 return True
         unsaved = ledger.work - (newer.work if newer else 0)
@@ -64,7 +64,8 @@ class Keeper:
         taken, self._taken = self._taken, None
         if taken:
             snapshot, draft = taken
-            replica.append([replace(draft, blob=replica.blobs.upload(snapshot, draft.version))])
+            blob = replica.blobs.upload(snapshot, draft.version)
+            replica.append([replace(draft, blob=blob, rolled_ms=draft.time_ms - self._roll_ms)])
             replica.wait_for(replica.end(), self._stopping)
             log.info("Saved a snapshot of version %d (%.1f MB)", draft.version, len(snapshot) / 1e6)
 

@@ -22,7 +22,7 @@ FROZEN, REDELIVERED, BAD_LABEL, BAD_EMBEDDING = "frozen", "redelivered", "bad-la
 SNAPSHOT_WORK = 8 << 20  # about two seconds of replay, in units of bytes of text
 
 _LESSON_WORK = 100
-_AUDITS_KEPT = 1000
+_AUDITS_KEPT, _REJECTIONS_KEPT = 1000, 10_000
 
 
 class Logged(NamedTuple):
@@ -40,6 +40,7 @@ class Ledger(Struct):
     """What workers agree on besides the model. It is saved with it in each snapshot."""
 
     positions: dict[str, dict[int, int]] = {}  # the highest applied feedback offset, by topic id and partition
+    rejections: dict[str, str] = {}  # the latest, so that one read again is not taken for accepted
     frozen: bool = False
     freezes: int = 0  # how often lessons have stopped: for a freeze, or a new model
     declared: list[str] = []
@@ -54,6 +55,16 @@ class Ledger(Struct):
 
     def applied(self, topic_id: str, partition: int) -> int:
         return self.positions.get(topic_id, {}).get(partition, -1)
+
+    def earlier_outcome(self, topic_id: str, partition: int, offset: int) -> str | None:
+        if offset > self.applied(topic_id, partition):
+            return None
+        return self.rejections.get(f"{topic_id}:{partition}:{offset}", REDELIVERED)
+
+    def note_rejection(self, entry: Teach, reason: str) -> None:
+        self.rejections[f"{entry.topic_id}:{entry.partition}:{entry.offset}"] = reason
+        if len(self.rejections) > 2 * _REJECTIONS_KEPT:
+            self.rejections = dict(list(self.rejections.items())[-_REJECTIONS_KEPT:])
 
 
 class Machine:
@@ -141,8 +152,8 @@ class Machine:
         # A batch that a freeze cut in two must not go on after the resume, or its later offsets would bury the rest.
         if not self.takes_lessons or entry.freezes != self.ledger.freezes:
             return FROZEN
-        if entry.offset <= self.ledger.applied(entry.topic_id, entry.partition):
-            return REDELIVERED
+        if earlier := self.ledger.earlier_outcome(entry.topic_id, entry.partition, entry.offset):
+            return earlier
         self.ledger.positions.setdefault(entry.topic_id, {})[entry.partition] = entry.offset
         if len(entry.embedding) != self.model.state.embedding_size:
             return BAD_EMBEDDING
@@ -156,6 +167,8 @@ class Machine:
         ledger = self.ledger
         dense_columns = sum(stage.prototypes.space.dense_columns for stage in self.model.state.stages)
         ledger.work += _LESSON_WORK + len(entry.text) + dense_columns // 2
+        if outcome not in (Outcome.APPLIED, Outcome.DUPLICATE):
+            ledger.note_rejection(entry, outcome.value)
         if outcome != Outcome.APPLIED:
             return
         if entry.audit:
@@ -198,6 +211,7 @@ class Machine:
             ledger.installs = [install for install in ledger.installs if install[0] > ledger.snapshots[0].version]
             starts = [each.blob.first_offset for each in ledger.snapshots] + [start for _, start in ledger.installs]
             ledger.blob_floor = min(starts)
+            ledger.erasures = [each for each in ledger.erasures if each[1] >= ledger.snapshots[0].rolled_ms]
 
 
 def _declaring(classes: Classes, labels: Sequence[str]) -> Classes:

@@ -7,39 +7,18 @@ tried again alone, since a refusal hits its whole batch, and is then replaced by
 import logging
 import time
 import uuid
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Any
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Producer, TopicPartition
 
 from hdstream.errors import ClusterError
 from hdstream.stream.cluster import TIMEOUT_SECONDS, Cluster, describe
+from hdstream.stream.parcels import NOTHING, RECORD_FAULTS, TOPIC_FAULTS, Parcel, Record, shares_the_fault
 
-Headers = list[tuple[str, str | bytes | None]]
-Record = tuple[str, bytes | None, bytes | None, int, Headers]  # topic, value, key, timestamp (0 for now), headers
-
-# Refusals that are about a record. Any other is about its topic.
-RECORD_FAULTS = frozenset(
-    {
-        KafkaError.MSG_SIZE_TOO_LARGE,
-        KafkaError.RECORD_LIST_TOO_LARGE,
-        KafkaError.INVALID_RECORD,
-        KafkaError.INVALID_MSG,
-        KafkaError.INVALID_TIMESTAMP,
-    }
-)
-TOPIC_FAULTS = frozenset(
-    {
-        KafkaError.TOPIC_AUTHORIZATION_FAILED,
-        KafkaError.UNKNOWN_TOPIC_OR_PART,
-        KafkaError.TOPIC_EXCEPTION,
-        KafkaError.POLICY_VIOLATION,
-        KafkaError._UNKNOWN_TOPIC,
-        KafkaError._UNKNOWN_PARTITION,
-    }
-)
+_Place = tuple[int, int]  # of a parcel, and of a record in it
 
 _BY_KEY = -1
 _TRANSACTION_TIMEOUT_MS = 10_000  # how long a killed worker's open transaction holds up readers
@@ -55,18 +34,6 @@ class RolledBackError(Exception):
     """The transaction is gone, with all that was sent in it. Read again from the committed offsets."""
 
 
-@dataclass
-class Parcel:
-    records: Iterable[Record]  # which can be iterated again
-    replace: Callable[[Record, KafkaError], Record | None] = lambda record, error: None
-    on_delivered: Callable[[], None] = lambda: None
-
-    def listed(self) -> list[Record]:
-        if not isinstance(self.records, list):
-            self.records = list(self.records)
-        return self.records
-
-
 class Outbox:
     """Delivers at least once. Use it from one thread."""
 
@@ -77,9 +44,10 @@ class Outbox:
         cluster: Cluster,
         given_up: Callable[[], bool] = lambda: False,
         tuning: Mapping[str, Any] | None = None,
-        partition: int = _BY_KEY,
+        ordered: bool = False,
     ) -> None:
-        self._partition = partition
+        """An `ordered` outbox writes to partition 0, and stops altogether rather than leave a gap."""
+        self._partition = 0 if ordered else _BY_KEY
         self._cluster, self._given_up, self._tuning = cluster, given_up, tuning or {}
         self._parcels: list[Parcel] = []
         self._refusals: dict[tuple[str | None, bytes | None, bytes | None], KafkaError] = {}
@@ -110,6 +78,10 @@ class Outbox:
             log.info("The commit waits: %s", describe(error))
             return False
 
+    def commit_or_raise(self, consumer: Consumer, offset: TopicPartition) -> None:
+        if not self.commit(consumer, [offset]):
+            raise ClusterError(f"cannot save the place reached in {offset.topic}; the latest records will come again")
+
     def abandon(self) -> None:
         """The partitions now belong to another worker. What is on its way still arrives, as a duplicate at worst."""
 
@@ -131,11 +103,12 @@ class Outbox:
             raise
 
     def _open(self, **rules: Any) -> Producer:
-        return self._cluster.producer(self._tuning, {"on_delivery": self._on_refusal, **rules})
+        gapless = {"enable.gapless.guarantee": self._partition != _BY_KEY}
+        return self._cluster.producer(self._tuning, {"on_delivery": self._on_refusal, **gapless, **rules})
 
     def _on_refusal(self, error: KafkaError, message: Message) -> None:
         # A delivery report has no headers, so a record is known by its topic, key and value.
-        self._refusals[message.topic(), message.key(), message.value()] = error
+        self._refusals.setdefault((message.topic(), message.key(), message.value()), error)
 
     def _produce(self, records: Iterable[Record]) -> None:
         produce: Any = self._producer.produce
@@ -150,7 +123,7 @@ class Outbox:
                         return
                     continue
                 except KafkaException as error:
-                    self._refusals[topic, key, value] = error.args[0]
+                    self._refusals.setdefault((topic, key, value), error.args[0])
                 break
 
     def _flush(self) -> None:
@@ -163,40 +136,71 @@ class Outbox:
 
     def _wait_for_acknowledgements(self) -> None:
         self._flush()
-        alone: set[tuple[int, int]] = set()
+        unsent: deque[_Place] = deque()
+        suspects: set[_Place] = set()
+        tried_alone = None
         while self._refusals:
-            refusals, self._refusals = self._refusals, {}
-            again = self._reconsider(refusals, alone)
-            for number, place in self._to_resend(again):
-                if (number, place) in alone:
-                    self._flush()
-                self._produce(self._parcels[number].listed()[place : place + 1])
-                if (number, place) in alone:
-                    self._flush()
-            self._flush()
-
-    def _reconsider(self, refusals: Mapping[Any, KafkaError], alone: set[tuple[int, int]]) -> list[tuple[int, int]]:
-        """Decides what becomes of each refused record, and returns their places."""
-        refused = []
-        for number, parcel in enumerate(self._parcels):
-            for place, record in enumerate(parcel.listed()):
-                error = refusals.get((record[0], record[2], record[1]))
-                if error is None:
-                    continue
-                refused.append((number, place))
-                if error.code() in RECORD_FAULTS and (number, place) not in alone:
-                    alone.add((number, place))
-                elif error.code() in RECORD_FAULTS | TOPIC_FAULTS and (instead := parcel.replace(record, error)):
-                    parcel.listed()[place] = instead
-                else:
+            refused = self._take_refusals(tried_alone)
+            unsent = self._to_resend(list(refused), unsent)
+            for place, (record, error) in refused.items():
+                if error.code() not in RECORD_FAULTS | TOPIC_FAULTS:
                     self._on_unmendable(record[0], error)
-        return refused
+                elif place != tried_alone and error.code() in RECORD_FAULTS:
+                    suspects.add(place)
+                elif self._record_at(place) is record:
+                    suspects -= self._replace_alike(place, error, unsent)
+            tried_alone = self._resend(unsent, suspects)
+
+    def _record_at(self, place: _Place) -> Record:
+        return self._parcels[place[0]].listed()[place[1]]
+
+    def _places(self) -> Iterator[_Place]:
+        return ((number, at) for number, parcel in enumerate(self._parcels) for at in range(len(parcel.listed())))
+
+    def _take_refusals(self, tried_alone: _Place | None) -> dict[_Place, tuple[Record, KafkaError]]:
+        refusals, self._refusals = self._refusals, {}
+        records = ((place, self._record_at(place)) for place in ([tried_alone] if tried_alone else self._places()))
+        return {
+            place: (record, error)
+            for place, record in records
+            if (error := refusals.get((record[0], record[2], record[1]))) is not None
+        }
+
+    def _replace_alike(self, culprit: _Place, error: KafkaError, unsent: Iterable[_Place]) -> set[_Place]:
+        refused = self._record_at(culprit)
+        is_alike = shares_the_fault(refused, error, time.time() * 1000)
+        alike = {culprit, *(at for at in unsent if (other := self._record_at(at))[0] == refused[0] and is_alike(other))}
+        for number, at in alike:
+            parcel = self._parcels[number]
+            if instead := parcel.replace(parcel.listed()[at], error):
+                parcel.listed()[at] = instead
+            else:
+                self._on_unmendable(refused[0], error)
+        return alike
+
+    def _resend(self, unsent: deque[_Place], suspects: set[_Place]) -> _Place | None:
+        """Goes on until all are acknowledged or one is refused. Returns that one's place if it was sent alone."""
+        while unsent:
+            if unsent[0] in suspects:
+                self._flush()
+            if self._refusals:
+                break
+            place = unsent.popleft()
+            if (record := self._record_at(place)) is not NOTHING:
+                self._produce([record])
+            if place in suspects:
+                self._flush()
+                if self._refusals:
+                    return place
+                suspects.remove(place)
+        self._flush()
+        return None
 
     def _on_unmendable(self, topic: str, error: KafkaError) -> None:
         raise ClusterError(f"cannot write to {topic}: {describe(error)}. Nothing undelivered was committed")
 
-    def _to_resend(self, refused: list[tuple[int, int]]) -> list[tuple[int, int]]:
-        return refused
+    def _to_resend(self, refused: list[_Place], unsent: deque[_Place]) -> deque[_Place]:
+        return deque(sorted({*refused, *unsent}))
 
     def _report_delivery(self) -> None:
         parcels, self._parcels = self._parcels, []
@@ -277,9 +281,9 @@ class TransactionalOutbox(Outbox):
             super()._on_unmendable(topic, error)
         # Otherwise the transaction had already failed or timed out, and the record is innocent.
 
-    def _to_resend(self, refused: list[tuple[int, int]]) -> list[tuple[int, int]]:
+    def _to_resend(self, refused: list[_Place], unsent: deque[_Place]) -> deque[_Place]:
         self._abort()
-        return [(number, place) for number, parcel in enumerate(self._parcels) for place in range(len(parcel.listed()))]
+        return deque(self._places())
 
     def _persist(self, call: Callable[[], object]) -> None:
         while True:

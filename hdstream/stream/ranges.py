@@ -15,6 +15,9 @@ _TUNING = {"enable.partition.eof": True, "fetch.wait.max.ms": 10}
 _NEAR_RECORDS = 5000  # reading past this many costs about as much as a seek
 
 
+Span = tuple[str, int, int, int]  # topic, partition, first offset, the offset after the last
+
+
 class OffsetGoneError(Exception):
     """The offset is not in the partition: it has expired, or was trimmed."""
 
@@ -23,6 +26,15 @@ def read_range(cluster: Cluster, topic: str, partition: int, first: int, end: in
     if first < end:
         with closing(cluster.reader(**_TUNING)) as consumer:
             yield from _read(consumer, topic, partition, first, end)
+
+
+def unread_spans(cluster: Cluster, group: Consumer, topic: str, partitions: Iterable[int]) -> list[Span]:
+    """From a group's committed offsets to the present ends."""
+    spans = []
+    for each in group.committed([TopicPartition(topic, partition) for partition in partitions], TIMEOUT_SECONDS):
+        low, high = cluster.bounds(topic, each.partition)
+        spans.append((topic, each.partition, max(low, each.offset), high))
+    return spans
 
 
 class Finder:

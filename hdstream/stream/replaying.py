@@ -16,11 +16,9 @@ from hdstream.stream.diversions import is_pointer
 from hdstream.stream.forwarder import Forwarder
 from hdstream.stream.metrics import Metrics
 from hdstream.stream.outbox import Outbox
-from hdstream.stream.ranges import Finder, read_range
+from hdstream.stream.ranges import Finder, Span, read_range, unread_spans
 from hdstream.stream.texts import TextReader
 from hdstream.stream.topics import Topics
-
-Span = tuple[str, int, int, int]  # topic, partition, first offset, the offset after the last
 
 
 class Replay:
@@ -90,19 +88,15 @@ class Replay:
             closing(self._cluster.member(f"{self._config.name}.replay")) as group,
             closing(Finder(self._cluster)) as finder,
         ):
-            whole = self._whole([topic])
-            done = group.committed([TopicPartition(topic, span[1]) for span in whole], TIMEOUT_SECONDS)
-            spans = [
-                (topic, number, max(low, at.offset), end) for (_, number, low, end), at in zip(whole, done, strict=True)
-            ]
-            for messages in self._read(spans):
+            partitions = range(self._cluster.partition_counts()[topic])
+            for messages in self._read(unread_spans(self._cluster, group, topic, partitions)):
                 letters = Batch(messages)
                 if batch := self._originals(letters, messages, finder):
                     self._forwarder.forward(batch)
                 self._outbox.settle()
                 if not self._config.shadow:
-                    self._outbox.commit(
-                        group, [TopicPartition(topic, letters.runs[-1].partition, letters.offsets[-1] + 1)]
+                    self._outbox.commit_or_raise(
+                        group, TopicPartition(topic, letters.runs[-1].partition, letters.offsets[-1] + 1)
                     )
 
     def _originals(self, letters: Batch, messages: list[Message], finder: Finder) -> Batch:

@@ -43,7 +43,7 @@ class Replica:
         self._checksums: dict[int, str] = {}
         self._consumer = cluster.reader()
         # Entries must arrive in order or not at all, or a later feedback offset would bury an earlier one.
-        self._outbox = Outbox(cluster, given_up, {"enable.gapless.guarantee": True, "batch.size": 500_000}, partition=0)
+        self._outbox = Outbox(cluster, given_up, {"batch.size": 500_000}, ordered=True)
         self._appending = threading.Lock()
         self._journal_id = cluster.topic_id(self._journal)
         model.version = -1
@@ -83,13 +83,14 @@ class Replica:
             time.sleep(0.1)
             return
         try:
-            self._apply_all(take_waiting(self._consumer, 2000, 0.1))
+            try:
+                self._apply_all(take_waiting(self._consumer, 2000, 0.1))
+            except MissingBlobError as error:
+                log.warning("%s; loading a snapshot", error)
+                self._load_newest_snapshot(beyond=self.model.version)
         except CannotFollowError as error:
             self.halted = str(error)
             log.error("Learning has stopped at version %d, and routing goes on: %s", self.model.version, error)
-        except MissingBlobError as error:
-            log.warning("%s; loading a snapshot", error)
-            self._load_newest_snapshot(beyond=self.model.version)
         except KafkaException as error:
             log.warning("Cannot read the journal for now: %s", describe(error))
             self._read_on()

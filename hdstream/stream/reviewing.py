@@ -1,20 +1,19 @@
 """Working through the review or audit topic, a record at a time. The place reached is a consumer group's offset."""
 
-import time
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from confluent_kafka import KafkaError, KafkaException, TopicPartition
+from confluent_kafka import TopicPartition
 
-from hdstream.errors import ClusterError
+from hdstream.errors import ClusterError, ConfigError
 from hdstream.stream import naming
 from hdstream.stream.batches import Batch
-from hdstream.stream.cluster import TIMEOUT_SECONDS
 from hdstream.stream.console import Console
-from hdstream.stream.outbox import Headers, Outbox, Record
+from hdstream.stream.outbox import Outbox
+from hdstream.stream.parcels import Headers, Record
+from hdstream.stream.ranges import read_range, unread_spans
 from hdstream.stream.texts import TextReader
 from hdstream.stream.topics import Topics
-
-_TUNING = {"enable.partition.eof": True, "queued.min.messages": 100}
 
 
 @dataclass
@@ -27,41 +26,28 @@ class Case:
 
 
 class ReviewQueue:
-    def __init__(self, console: Console, audit: bool, by: str) -> None:
+    def __init__(self, console: Console, audit: bool, by: str, only: Sequence[int]) -> None:
+        """`only` names partitions, or is empty for all. No group is joined, so a pause holds up nobody."""
         self._console, self._audit, self._by = console, audit, by
         cluster, names = console.cluster, console.names
         self.topic = names.audit if audit else names.review
-        partitions = cluster.partition_counts().get(self.topic)
-        if partitions is None:
+        count = cluster.partition_counts().get(self.topic)
+        if count is None:
             raise ClusterError(f"there is no topic {self.topic}" + "; set audit_share in [feedback]" * audit)
-        # A skipped record goes to the back of the topic, and so past the end of this sitting.
-        self._ends = [cluster.bounds(self.topic, number)[1] for number in range(partitions)]
+        if max(only, default=0) >= count:
+            raise ConfigError(f"{self.topic} has only the partitions 0 to {count - 1}")
         self._reader, self._topics = TextReader(console.config, console.model), Topics(cluster, console.config)
         self._outbox = Outbox(cluster, tuning={"message.max.bytes": console.config.input.max_record_bytes + 1024})
-        self._consumer = cluster.member(self.topic, **_TUNING)
-        self._open: set[int] | None = None  # partitions with records left; None until the group has assigned any
-        self._consumer.subscribe([self.topic], on_assign=self._on_assign, on_revoke=self._on_revoke)
+        self._consumer = cluster.member(self.topic)
+        # A skipped record goes to the back of the topic, and so past the end of this sitting.
+        self._spans = unread_spans(cluster, self._consumer, self.topic, only or range(count))
 
-    def next(self) -> Case | None:
-        """None once this reviewer's partitions hold nothing more."""
-        deadline = time.monotonic() + 2 * TIMEOUT_SECONDS
-        while self._open is None or self._open:
-            message = self._consumer.poll(0.2)
-            if message is None:
-                if time.monotonic() > deadline:
-                    raise ClusterError(f"timed out reading {self.topic}")
-                continue
-            partition, error = message.partition() or 0, message.error()
-            if error and error.code() != KafkaError._PARTITION_EOF:
-                raise KafkaException(error)
-            if self._open is None or partition not in self._open:
-                continue
-            if error or (message.offset() or 0) >= self._ends[partition]:
-                self._open.discard(partition)
-                continue
-            self._console.replica.catch_up()
-            return Case(Batch([message]), self._reader.read([message.value() or b""])[0][0])
-        return None
+    def __iter__(self) -> Iterator[Case]:
+        for span in self._spans:
+            for messages in read_range(self._console.cluster, *span):
+                for message in messages:
+                    self._console.replica.catch_up()
+                    yield Case(Batch([message]), self._reader.read([message.value() or b""])[0][0])
 
     def answer(self, case: Case, label: str) -> None:
         """Teaches the label, and sends the record on unless it is on that route already."""
@@ -109,12 +95,5 @@ class ReviewQueue:
 
     def _pass(self, case: Case, records: list[Record]) -> None:
         self._outbox.deliver(records)
-        self._outbox.commit(
-            self._consumer, [TopicPartition(self.topic, case.batch.runs[0].partition, case.batch.offsets[0] + 1)]
-        )
-
-    def _on_assign(self, _: object, partitions: list[TopicPartition]) -> None:
-        self._open = (self._open or set()) | {each.partition for each in partitions if each.partition < len(self._ends)}
-
-    def _on_revoke(self, _: object, partitions: list[TopicPartition]) -> None:
-        self._open = (self._open or set()) - {each.partition for each in partitions}
+        topic, partition, offset = case.batch.positions[0]
+        self._outbox.commit_or_raise(self._consumer, TopicPartition(topic, partition, offset + 1))

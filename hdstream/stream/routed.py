@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple, Self
 
 from hdstream.stream import naming
-from hdstream.stream.outbox import Record
+from hdstream.stream.parcels import Record
 
 
 class RoutedRecord(NamedTuple):

@@ -115,8 +115,7 @@ class Router:
                 frames = "".join(traceback.format_tb(error.__traceback__))
                 log.error("An on_routed function raised %s; routing goes on\n%s", type(error).__name__, frames)
                 self.metrics.count("listener_errors")
-        if self.config.guarantee == "at-least-once":
-            await self._inputs.call(worker.inputs.finish, batch, len(batch))
+        await self._inputs.call(worker.acknowledge)
 
     async def _teach(self, worker: Worker, batch: Batch) -> None:
         await self._feedback.call(worker.teach, batch)

@@ -14,7 +14,7 @@ from hdstream.stream.naming import Names
 from hdstream.stream.source import take_waiting
 from hdstream.stream.teacher import Receipt
 
-_MAX_TEXT_CHARACTERS = 100_000  # far more than the encoder reads, and within a record's size
+_MAX_SENT_CHARACTERS = 170_000  # so that it fits a record of 1 MB, however it is escaped
 
 
 class Sender:
@@ -42,7 +42,7 @@ class Sender:
         while part := list(islice(remaining, 1000)):
             for body in part:
                 if isinstance(text := body.get("text"), str):
-                    body = {**body, "text": text[:_MAX_TEXT_CHARACTERS]}
+                    body = {**body, "text": text[:_MAX_SENT_CHARACTERS]}
                 producer.produce(self._names.feedback[0], msgspec.json.encode(body), partition=0)
             producer.flush()
             if errors:

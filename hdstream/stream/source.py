@@ -4,6 +4,7 @@ Every call is made on one thread, so a rebalance, which happens inside `take`, a
 """
 
 import logging
+import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -49,6 +50,7 @@ class BatchSource:
         self._consumer, self._outbox, self._metrics, self._stream = consumer, outbox, metrics, stream
         self._should_wait = should_wait
         self._limit = _FIRST_BATCH
+        self._leaving = threading.Event()
         self.joined = False
         self.assigned: frozenset[_Partition] = frozenset()
         self.active_at = time.monotonic()
@@ -99,6 +101,10 @@ class BatchSource:
             self._done = {}
         return not self._must_rewind
 
+    def leave(self) -> None:
+        """Hands the partitions to the other workers for good."""
+        self._leaving.set()
+
     def close(self) -> None:
         try:
             for _ in range(20):  # a commit is refused while the group rebalances
@@ -119,6 +125,9 @@ class BatchSource:
             self._settled_at = now
         if self._must_rewind:
             self._rewind()
+        if self._leaving.is_set():
+            self._leaving.clear()
+            self._consumer.unsubscribe()
         if (paused := self.assigned if self._should_wait() else frozenset()) != self._paused:
             self._consumer.resume(_listed((self._paused - paused) & self.assigned))
             self._consumer.pause(_listed(paused))

@@ -17,11 +17,13 @@ from hdstream.stream import diversions, entries, feedback
 from hdstream.stream.batches import Batch
 from hdstream.stream.cluster import Cluster, describe
 from hdstream.stream.config import Config
+from hdstream.stream.culprits import find_culprits
 from hdstream.stream.feedback import FeedbackReader, Submission
 from hdstream.stream.machine import FROZEN, REDELIVERED, Logged
 from hdstream.stream.metrics import Metrics
 from hdstream.stream.naming import Position
-from hdstream.stream.outbox import Outbox, Parcel, Record
+from hdstream.stream.outbox import Outbox
+from hdstream.stream.parcels import Parcel, Record
 from hdstream.stream.ranges import Finder
 from hdstream.stream.replica import Replica
 from hdstream.stream.texts import TextReader
@@ -98,14 +100,19 @@ class Teacher:
         self._refresh_topic_ids(batch)
         for position in valid:  # journalled again, an erased text would be back in the journal
             topic, partition, offset = batch.positions[position]
-            if offset <= self._applied(topic, partition):
-                self._awaited[batch.positions[position]] = (REDELIVERED, self._replica.model.version)
+            if earlier := self._replica.ledger.earlier_outcome(self._topic_ids[topic], partition, offset):
+                self._awaited[batch.positions[position]] = (earlier, self._replica.model.version)
         valid = [position for position in valid if not self._awaited[batch.positions[position]]]
-        model, raw = self._replica.model, [submissions[position].text or "" for position in valid]
-        cleaned, embeddings = model.prepare(raw)
-        texts = [text.decode()[:_MAX_TEXT_CHARACTERS] for _, text in identify(cleaned)]
-        known, lessons = model.state.classes.known, []
-        for position, text, embedding, predicted in zip(valid, texts, embeddings, model.predict(raw), strict=True):
+        raw = [submissions[position].text or "" for position in valid]
+        try:
+            prepared = self._prepare(raw)
+        except Exception as error:
+            for place in reversed(find_culprits(self._prepare, raw, error)):
+                submissions[valid.pop(place)].problem = diversions.FAILED
+                del raw[place]
+            prepared = self._prepare(raw)
+        known, lessons = self._replica.model.state.classes.known, []
+        for position, (text, embedding, predicted) in zip(valid, prepared, strict=True):
             submission, (topic, partition, offset) = submissions[position], batch.positions[position]
             if submission.routed_as not in known:
                 submission.routed_as = predicted
@@ -129,15 +136,20 @@ class Teacher:
         self._replica.append(lessons)
         self._replica.wait_for(self._replica.end(), self._stopping)
 
+    def _prepare(self, raw: Sequence[str]) -> list[tuple[str, bytes, str | None]]:
+        """Each text as the journal holds it, its embedding, and the label that the model gives it now."""
+        cleaned, embeddings = self._replica.model.prepare(raw)
+        texts = [text.decode()[:_MAX_TEXT_CHARACTERS] for _, text in identify(cleaned)]
+        return list(zip(texts, embeddings, self._replica.model.predict(raw), strict=True))
+
     def _refresh_topic_ids(self, batch: Batch) -> None:
         """Offsets that seem applied already are either redelivered, or from a new topic of the same name."""
         firsts = {run[:2]: batch.offsets[run.start] for run in reversed(batch.runs)}
         for (topic, partition), offset in firsts.items():
-            if topic not in self._topic_ids or offset <= self._applied(topic, partition):
+            if topic not in self._topic_ids or offset <= self._replica.ledger.applied(
+                self._topic_ids[topic], partition
+            ):
                 self._topic_ids[topic] = self._cluster.topic_id(topic)
-
-    def _applied(self, topic: str, partition: int) -> int:
-        return self._replica.ledger.applied(self._topic_ids[topic], partition)
 
     def _on_lessons(self, run: Sequence[Logged], outcomes: list[str]) -> None:
         awaited = self._awaited

@@ -58,6 +58,7 @@ class Worker:
         self._reached_at = time.monotonic()
         self._behind_since: float | None = None
         self._chased = -1
+        self._unacknowledged: Batch | None = None
         self._closed = False
         try:
             self._connect()
@@ -79,13 +80,19 @@ class Worker:
             self._threads[-1].start()
 
     def route(self, batch: Batch, for_host: bool) -> RoutedBatch | None:
-        """Returns the batch for the host once it is delivered, if that is wanted."""
+        """If the host wants it, returns the batch once it is delivered. Call `acknowledge` when the host has had it."""
         routed = self._forwarder.forward(batch)
+        self._unacknowledged = batch
         if for_host and self._config.guarantee == "at-least-once":
             self._route_outbox.settle()
-            return routed()  # finished only after the host has had it
-        self.inputs.finish(batch, len(batch))
+            return routed()
+        self.acknowledge()  # a transaction is delivered only by its commit, so that cannot wait for the host
         return routed() if for_host and self.inputs.commit() else None
+
+    def acknowledge(self) -> None:
+        if batch := self._unacknowledged:
+            self._unacknowledged = None
+            self.inputs.finish(batch, len(batch))
 
     def teach(self, batch: Batch) -> None:
         self.feedback.finish(batch, self._teacher.teach(batch))
@@ -204,6 +211,8 @@ class Worker:
 
     def _watch(self) -> None:
         self._cluster.serve_events()
+        if self.replica.halted:  # or feedback, snapshots and erasing would wait for this worker
+            self.feedback.leave()
         try:
             end = self.replica.end()
         except KafkaException:
