@@ -75,7 +75,7 @@ def test_a_file_too_large_to_fit_at_once_is_still_learned_whole(cli, tmp_path, m
     [
         (["train", "missing.csv", "-o", "m.hds"], "missing.csv: cannot be read"),
         (["train", "one.csv", "-o", "m.hds"], "at least two"),
-        (["train", "one.csv", "-o", "one.csv"], "one of the data files"),
+        (["train", "one.csv", "-o", "one.csv"], "exists and is not a model"),
         (["train", "one.csv", "-o", "nowhere/m.hds"], "folder does not exist"),
         (["train", "one.csv", "-o", "m.hds", "--algebra", "map", "--dimension", "99999"], "limit is 32,768"),
         (["classify", "one.csv"], "is not an hdstream model"),

@@ -341,6 +341,14 @@ def test_created_topics_keep_records_long_enough(make_router):
     assert len(retention) == 1 + 6 + 6  # the input, the routes, and no hidden topic beside the router's own
 
 
+def test_check_points_at_likely_typing_mistakes(make_router, cli):
+    router = make_router(routes={"biling": {}})
+    router.configure(input={"topics": [router.input, router.input + "n"], "format": "json"})
+    router.kafka.produce(router.input, [BILLING])
+    said = cli("check", router.path).stdout
+    assert all(each in said for each in ("did you mean 'billing'", f"did you mean {router.input}?", "has a text"))
+
+
 def test_a_router_may_start_at_the_end_of_its_input(make_router):
     router = make_router(input={"start": "latest"})
     router.kafka.produce(router.input, ["old " + BILLING] * 10)

@@ -162,6 +162,7 @@ def test_erased_text_leaves_the_topics_the_disk_and_the_model_for_good(router, c
     wait_for(lambda: any(b"4111-secret" in each.value() for each in router.kafka.read(own[1])))
     assert on_disk()
 
+    assert "NO REMEMBERED TEXT" in cli("feedback", "erase", router.path, "--text", "4111", "--dry-run").stdout
     said = cli("feedback", "erase", router.path, "--id", f"{router.input}:0:0").stdout
     assert "1 example forgotten" in said
     assert "are trimmed" in said
@@ -193,10 +194,12 @@ def test_frozen_feedback_waits_and_is_not_lost(router, tickets, cli):
     assert label_of(router, BILLING) == "billing"
     assert worker.metric("hdstream_feedback_frozen") == 1
     wait_for(lambda: worker.metric("hdstream_consumer_lag_records", stream="feedback") == 6001 - len(router.receipts()))
-    cli("feedback", "resume", router.path)
-    wait_for(lambda: len(router.receipts()) == 6001)
-    assert {each["outcome"] for each in router.receipts()} == {"applied"}
-    assert worker.model()["examples"] == 6401
+    cli("feedback", "send", router.path, "--text", "wrong", "--label", "spam", "--by", "macro", "--wait", 0)
+    cli("feedback", "resume", router.path, "--drop-by", "macro")
+    wait_for(lambda: len(router.receipts()) == 6002)
+    assert [each["reason"] for each in router.receipts()] == [None] * 6001 + ["dropped"]
+    assert router.teach([{"text": "mended", "label": "spam", "by": "macro"}])[0]["outcome"] == "applied"
+    assert worker.model()["examples"] == 6402
 
 
 def test_feedback_on_a_recreated_topic_is_not_taken_for_redelivery(router, tickets):
@@ -259,6 +262,7 @@ def test_a_pushed_model_replaces_the_live_one(router, cli, tmp_path):
     assert wait_for(router.receipts)[0]["outcome"] == "applied"
     assert router.agreed_model(worker)["examples"] == 3
     assert label_of(router, "guten tag") == "german"
+    assert "is not a model" in cli("model", "pull", router.path, "-o", router.path, status=1).stderr
     assert "is not an hdstream model" in cli("model", "push", router.path, router.path, status=1).stderr
 
 
@@ -266,7 +270,7 @@ def test_review_teaches_and_sends_records_on(make_router, cli):
     router = make_router(partitions=1)
     worker = router.start()
     router.route([{"key": str(n), "value": f"zzqx{n} \x1b[2J vvk{n}"} for n in range(5)])
-    shown = cli("review", router.path, "--by", "ann", input="1slretruns\nlreturns\ndq").stdout
+    shown = cli("review", router.path, "--by", "ann", input="1slretruns\nreturns\ndq").stdout
     assert "\x1b" not in shown
     assert "[3]" in shown
     assert "did you mean 'returns'" in shown

@@ -73,7 +73,7 @@ def _picture(scene: Scene) -> RenderableType:
     for record, truth in scene.recent:
         taught = record.reason or record.label != truth
         colour = "yellow" if record.reason else "red" if taught else "green"
-        went = Text(f"{record.topic} ({record.reason or f'{record.confidence:.0%}'})", colour)
+        went = Text(f"{record.confidence:>4.0%} {record.topic}", colour)
         recent.add_row(Text(printable(record.text[:200])), went, Text(printable(truth) if taught else ""))
     curve = Text("".join("▁▂▃▄▅▆▇█"[min(int(accuracy * 8), 7)] for accuracy in scene.accuracies), "green")
     return Group("", recent, "", _topics(scene), "", Text(_progress(scene).strip(), "bold"), curve)

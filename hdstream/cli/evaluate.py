@@ -13,7 +13,7 @@ from hdstream.cli.options import FILE, column_options, device_option, load_examp
 from hdstream.cli.terminal import json_option, plural, print_json, print_table
 from hdstream.evaluation.extras import require
 from hdstream.evaluation.outputs import check_output, write_output
-from hdstream.formats.datafiles import Columns, is_data_file
+from hdstream.formats.datafiles import Columns
 
 if TYPE_CHECKING:
     from hdstream.evaluation.scores import Scores
@@ -105,23 +105,13 @@ def evaluate(
 
 
 def _separate(paths: tuple[Path, ...], model_optional: bool) -> tuple[Path | None, tuple[Path, ...]]:
-    if model_optional and not _is_model(paths[0]):
+    from hdstream.model.file import is_model_file
+
+    if model_optional and not is_model_file(paths[0]):
         return None, paths
     if len(paths) == 1:
         raise click.UsageError("give MODEL and DATA, or DATA with --holdout, --folds or --stream")
     return paths[0], paths[1:]
-
-
-def _is_model(path: Path) -> bool:
-    from hdstream.model.file import FORMAT
-
-    try:
-        if path.suffix == ".hds" or not path.is_file():
-            return path.suffix == ".hds"
-        with path.open("rb") as file:
-            return not is_data_file(path) and FORMAT.encode() in file.read(32)
-    except OSError:  # reading it as data will say what is wrong
-        return False
 
 
 def _open_model(path: Path | None, settings: dict[str, Any], device: "DeviceName", refits: bool) -> "Model":

@@ -22,6 +22,7 @@ from hdstream.model.revisions import Selector, selected
 from hdstream.stream import entries
 from hdstream.stream.config import Config
 from hdstream.stream.console import Console, connected
+from hdstream.stream.feedback import UNKNOWN_ID
 from hdstream.stream.sending import Sender
 from hdstream.stream.teacher import REJECTED, Receipt
 
@@ -35,7 +36,7 @@ def _selector_options(command: Callable[..., None]) -> Callable[..., None]:
     """Gives the command `selector`."""
 
     @click.option("--id", "ids", multiple=True, help="hdstream.id of a record, or of its feedback. Repeatable.")
-    @click.option("--text", "texts", multiple=True, help="A taught text. Repeatable.")
+    @click.option("--text", "texts", multiple=True, help="The whole of a taught text. Repeatable.")
     @click.option("--by", help="The source that taught it.")
     @time_range_options
     @wraps(command)
@@ -168,6 +169,8 @@ def undo(console: Console, selector: Selector, dry_run: bool, force: bool) -> No
     """Take back the lessons that meet all the conditions. A label that one replaced returns."""
     _require_condition(selector)
     revise(console, entries.Undo(selector), "undone", dry_run, force, always=False)
+    if console.replica.ledger.frozen:
+        click.echo("Feedback that waits is not undone; `hdstream feedback resume --drop-by SOURCE` rejects it.")
 
 
 @feedback.command()
@@ -181,6 +184,10 @@ def erase(console: Console, selector: Selector, dry_run: bool, force: bool) -> N
     if selector.ids:  # the record's text may also have been taught without its id
         keys = _keys(console, [each.text for each in console.look_up(selector.ids) if each.text])
         selectors.append(msgspec.structs.replace(selector, ids=None, keys=keys & (selector.keys or keys)))
+    if not console.preview(entries.Erase(selectors)).lessons:
+        click.echo(
+            "NO REMEMBERED TEXT MATCHES. --text takes a whole text, as `hdstream feedback list --json` shows it."
+        )
     version = revise(console, entries.Erase(selectors), "erased", dry_run, force)
     if version is None:
         return
@@ -201,9 +208,11 @@ def freeze(console: Console) -> None:
 
 @feedback.command()
 @console_argument
-def resume(console: Console) -> None:
+@click.option("--drop-by", multiple=True, metavar="SOURCE", help="Reject what this source has waiting. Repeatable.")
+def resume(console: Console, drop_by: tuple[str, ...]) -> None:
     """Learn again, beginning with the feedback that has waited."""
-    click.echo(f"Version {console.submit(entries.Freeze(False))[0]}: feedback is applied again.")
+    version, _ = console.submit(entries.Freeze(False, list(drop_by), console.feedback_ends() if drop_by else {}))
+    click.echo(f"Version {version}: feedback is applied again.")
 
 
 def _send(config: Config, bodies: Iterable[Mapping[str, object]], wait_seconds: float) -> list[Receipt]:
@@ -213,7 +222,9 @@ def _send(config: Config, bodies: Iterable[Mapping[str, object]], wait_seconds: 
         with progress("Waiting for receipts") as report:
             receipts = sender.receipts(wait_seconds, report)
     if waiting := len(sender.sent) - len(receipts):
-        click.echo(f"Sent; {plural(waiting, 'record')} without a receipt will be applied once a worker runs, unfrozen.")
+        click.echo(
+            f"Sent; {plural(waiting, 'record')} without a receipt must wait: no worker runs, or learning is paused."
+        )
     return list(receipts.values())
 
 
@@ -222,6 +233,8 @@ def _keys(console: Console, texts: Sequence[str]) -> frozenset[int]:
 
 
 def _reason(receipt: Receipt) -> str:
+    if receipt.reason == UNKNOWN_ID:
+        return f"{receipt.reason}; expected the hdstream.id of an input record, as in tickets:0:1234"
     return f"{receipt.reason}" + (f"; did you mean {receipt.nearest!r}?" if receipt.nearest else "")
 
 

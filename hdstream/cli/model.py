@@ -7,7 +7,7 @@ import click
 
 from hdstream.cli import printable
 from hdstream.cli.changes import console_argument
-from hdstream.cli.options import FILE, config_argument
+from hdstream.cli.options import FILE, check_model_output, config_argument
 from hdstream.cli.terminal import json_option, plural, print_json
 from hdstream.model import file
 from hdstream.model.api import Model
@@ -60,6 +60,7 @@ def status(console: Console, as_json: bool) -> None:
 @click.option("--snapshot", is_flag=True, help="Take the newest snapshot, and ignore the journal.")
 def pull(config: Config, output: Path, without_texts: bool, snapshot: bool) -> None:
     """Save the current model to a file."""
+    check_model_output(output)
     if snapshot:
         pulled, saved = Model(device="cpu"), newest_snapshot(config)
         pulled.adopt_bytes(saved.model, "the snapshot", saved.version)
@@ -85,3 +86,5 @@ def push(console: Console, path: Path) -> None:
     )
     if not console.model.state.has_texts:
         click.echo("This model has no texts and cannot learn, so feedback waits for the next push.")
+    elif erased := console.replica.ledger.erased:
+        click.echo(f"{plural(erased, 'text')} had been erased. Any that this file holds are back: erase them again.")

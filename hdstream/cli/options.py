@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import click
 
 from hdstream.cli.terminal import progress
+from hdstream.errors import ConfigError
 from hdstream.formats.datafiles import Columns, read_examples
 from hdstream.formats.spellings import one_spelling
 
@@ -66,6 +67,16 @@ class Moment(click.ParamType):  # type: ignore[type-arg]
 def time_range_options(command: _Command) -> _Command:
     since = click.option("--since", type=Moment(), help="From this time: 90m, 2h, 3d ago, or ISO 8601.")
     return since(click.option("--until", type=Moment(), help="Before this time.")(command))
+
+
+def check_model_output(path: Path) -> None:
+    """Before any work is done, and so that a slip cannot replace a config or a data file."""
+    from hdstream.model.file import is_model_file
+
+    if not path.absolute().parent.is_dir():
+        raise ConfigError(f"{path}: cannot write the model, since its folder does not exist")
+    if path.is_file() and path.stat().st_size and not is_model_file(path):
+        raise ConfigError(f"{path}: exists and is not a model; write the model somewhere else, or remove it first")
 
 
 def stream_examples(paths: Sequence[Path], columns: Columns, known: Iterable[str] = ()) -> Iterator[tuple[str, str]]:

@@ -34,6 +34,8 @@ def review(console: Console, audit: bool, only: tuple[int, ...], by: str) -> Non
             if action is None:
                 break
             done[action] += 1
+            if action != "labelled":
+                click.secho(f"-> {action}", fg="yellow")
         else:
             click.echo(f"Nothing more in {queue.topic}.")
     click.echo(f"{done['labelled']} labelled, {done['skipped']} skipped, {done['discarded']} discarded.")
@@ -77,11 +79,14 @@ def _show(case: Case, model: Model) -> dict[str, str]:
 
 
 def _typed_label(model: Model) -> str | None:
-    click.echo("Label: ", nl=False)
-    label = sys.stdin.readline().strip()
-    try:
-        model.state.classes.require(label)
-    except DataError as error:
-        click.echo(f"{printable(str(error))} Press a key to choose again.")
-        return None
-    return label
+    """Asks until it gets a known label, so that the letters of a second try are not taken for keys."""
+    while True:
+        click.echo("Label (or Enter to go back): ", nl=False)
+        if not (label := sys.stdin.readline().strip()):
+            return None
+        try:
+            model.state.classes.require(label)
+        except DataError as error:
+            click.echo(printable(str(error)))
+        else:
+            return label

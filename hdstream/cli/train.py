@@ -10,9 +10,9 @@ import click
 
 from hdstream.cli import printable
 from hdstream.cli.model_options import model_options
-from hdstream.cli.options import FILE, column_options, device_option, stream_examples
+from hdstream.cli.options import FILE, check_model_output, column_options, device_option, stream_examples
 from hdstream.cli.terminal import plural, progress
-from hdstream.errors import ConfigError, DataError
+from hdstream.errors import DataError
 from hdstream.formats.datafiles import Columns, text_fields
 
 if TYPE_CHECKING:
@@ -49,10 +49,7 @@ def train(
 
     if not (data or describe):
         raise click.UsageError("give DATA, or --describe for each label")
-    if output.exists() and any(path.exists() and path.samefile(output) for path in data):
-        raise ConfigError(f"{output} is one of the data files; write the model somewhere else")
-    if not output.absolute().parent.is_dir():
-        raise ConfigError(f"{output}: cannot write the model, since its folder does not exist")
+    check_model_output(output)
     started = time.monotonic()
     fields = dict.fromkeys(field for path in data for field in text_fields(path, columns))
     descriptions = {label.strip(): text for label, _, text in (each.partition("=") for each in describe)}

@@ -105,8 +105,23 @@ def unpack(data: bytes, name: str) -> tuple[State, str]:
             raise ModelFileError(f"{name}: is damaged (its checksum does not match); restore it or train again")
         return _restore(msgpack.decode(envelope.state, type=_StoredState)), envelope.sha256.hex()
     except (ValueError, IndexError, RecursionError, msgspec.DecodeError, DataError, ConfigError):
-        problem = "is cut short or damaged" if FORMAT.encode() in data[:32] else "is not an hdstream model"
+        problem = "is cut short or damaged" if _begins_as_model(data) else "is not an hdstream model"
         raise ModelFileError(f"{name}: {problem}; `hdstream train` writes one") from None
+
+
+def is_model_file(path: Path) -> bool:
+    """By its name, or else by how it begins."""
+    try:
+        if path.suffix == ".hds" or not path.is_file():
+            return path.suffix == ".hds"
+        with path.open("rb") as file:
+            return _begins_as_model(file.read(32))
+    except OSError:
+        return False
+
+
+def _begins_as_model(data: bytes) -> bool:
+    return msgpack.encode(FORMAT) in data[:32]
 
 
 def read(path: Path) -> bytes:

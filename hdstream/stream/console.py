@@ -62,6 +62,14 @@ class Console:
             FeedbackReader(self.config, TextReader(self.config, self.model), finder).resolve(submissions)
         return submissions
 
+    def feedback_ends(self) -> dict[str, list[int]]:
+        """Of each partition, by topic id."""
+        counts, cluster = self.cluster.partition_counts(), self.cluster
+        topics = [topic for topic in self.names.feedback if topic in counts]
+        return {
+            cluster.topic_id(topic): [cluster.bounds(topic, at)[1] for at in range(counts[topic])] for topic in topics
+        }
+
     def preview(self, entry: Entry) -> Effect:
         revision = self.replica.machine.revision(entry)
         return revision.effect if revision else Effect()

@@ -87,7 +87,17 @@ class Erase(_Entry):
 
 
 class Freeze(_Entry):
+    """On resuming, the lessons of some sources that have waited may be dropped."""
+
     frozen: bool
+    drop_by: list[str] = []
+    drop_before: dict[str, list[int]] = {}  # the ends of the feedback partitions, by topic id
+
+    def drops(self, lesson: Teach) -> bool:
+        ends = self.drop_before.get(lesson.topic_id, [])
+        return (
+            lesson.by in self.drop_by and 0 <= lesson.partition < len(ends) and lesson.offset < ends[lesson.partition]
+        )
 
 
 class Checkpoint(_Entry):

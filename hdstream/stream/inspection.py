@@ -1,5 +1,6 @@
 """What `hdstream check` finds out about a router's topics, permissions and records. It changes nothing."""
 
+import difflib
 from collections.abc import Iterator
 from contextlib import closing, suppress
 from typing import NamedTuple
@@ -36,6 +37,7 @@ class Preview(NamedTuple):
     id: str
     text: str
     decision: str
+    is_readable: bool
 
 
 class Inspection:
@@ -60,6 +62,19 @@ class Inspection:
 
     def setting_faults(self) -> list[str]:
         return self._topics.log_faults()
+
+    def doubts(self) -> Iterator[str]:
+        """What works, but looks like a typing mistake."""
+        taught = self.model.state.classes
+        for topic in self._names.inputs:
+            if topic not in self._counts:
+                nearest = difflib.get_close_matches(topic, self._counts, n=1)
+                yield f"the input topic {topic} does not exist yet" + (
+                    f"; did you mean {nearest[0]}?" if nearest else ""
+                )
+        for label in self._config.declared_labels if self.model.state.lesson_count else ():
+            if label not in taught.known:
+                yield f"the model has no label {label!r} to route to; did you mean {taught.nearest(label)!r}?"
 
     def permissions(self) -> Iterator[Permission]:
         names, config = self._names, self._config
@@ -104,7 +119,7 @@ class Inspection:
                 decision = f"{self._names.review} ({reason})"
             else:
                 decision = f"{routes[int(decisions.class_ids[position])]} ({decisions.confidences[position]:.0%})"
-            previews.append(Preview(record_id.decode(), text, decision))
+            previews.append(Preview(record_id.decode(), text, decision, position not in problems))
         return previews
 
     def _load_model(self) -> str:

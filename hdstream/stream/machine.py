@@ -19,10 +19,11 @@ from hdstream.stream import entries
 from hdstream.stream.entries import Blob, Entry, Teach
 
 FROZEN, REDELIVERED, BAD_LABEL, BAD_EMBEDDING = "frozen", "redelivered", "bad-label", "bad-embedding"
+DROPPED = "dropped"
 SNAPSHOT_WORK = 8 << 20  # about two seconds of replay, in units of bytes of text
 
 _LESSON_WORK = 100
-_AUDITS_KEPT, _REJECTIONS_KEPT = 1000, 10_000
+_AUDITS_KEPT, _REJECTIONS_KEPT, _DROPS_KEPT = 1000, 10_000, 16
 
 
 class Logged(NamedTuple):
@@ -43,6 +44,8 @@ class Ledger(Struct):
     rejections: dict[str, str] = {}  # the latest, so that one read again is not taken for accepted
     frozen: bool = False
     freezes: int = 0  # how often lessons have stopped: for a freeze, or a new model
+    drops: list[entries.Freeze] = []
+    erased: int = 0  # examples, ever
     declared: list[str] = []
     lessons: int = 0
     corrections: int = 0
@@ -129,6 +132,7 @@ class Machine:
             self.model.adopt(revision.refit(), version)
             ledger.work += SNAPSHOT_WORK if revision.effect.lessons else _LESSON_WORK
             if isinstance(logged.entry, entries.Erase):
+                ledger.erased += revision.effect.forgotten
                 ledger.erasures.append((version, logged.time_ms))
             return Result(effect=revision.effect)
         match logged.entry:
@@ -141,7 +145,8 @@ class Machine:
                 self._set_classes(classes.adding(labels), version)
             case entries.Rename(label, to):
                 self._set_classes(classes.renaming(label, to), version)
-            case entries.Freeze(frozen):
+            case entries.Freeze(frozen) as freeze:
+                ledger.drops = [*ledger.drops, *[freeze] * bool(freeze.drop_by)][-_DROPS_KEPT:]
                 ledger.freezes += frozen
                 ledger.frozen = frozen
             case entries.Saved() as saved:
@@ -155,6 +160,9 @@ class Machine:
         if earlier := self.ledger.earlier_outcome(entry.topic_id, entry.partition, entry.offset):
             return earlier
         self.ledger.positions.setdefault(entry.topic_id, {})[entry.partition] = entry.offset
+        if any(freeze.drops(entry) for freeze in self.ledger.drops):
+            self.ledger.note_rejection(entry, DROPPED)
+            return DROPPED
         if len(entry.embedding) != self.model.state.embedding_size:
             return BAD_EMBEDDING
         try:

@@ -11,7 +11,12 @@ Record = tuple[str, bytes | None, bytes | None, int, Headers]  # topic, value, k
 NOTHING: Record = ("", None, None, 0, [])  # in place of a refused record that may be dropped
 
 TOO_LARGE = frozenset({KafkaError.MSG_SIZE_TOO_LARGE, KafkaError.RECORD_LIST_TOO_LARGE})
-RECORD_FAULTS = TOO_LARGE | {KafkaError.INVALID_RECORD, KafkaError.INVALID_MSG, KafkaError.INVALID_TIMESTAMP}
+RECORD_FAULTS = TOO_LARGE | {
+    KafkaError.INVALID_RECORD,
+    KafkaError.INVALID_MSG,
+    KafkaError.INVALID_TIMESTAMP,
+    KafkaError._INVALID_DIFFERENT_RECORD,
+}
 TOPIC_FAULTS = frozenset(
     {
         KafkaError.TOPIC_AUTHORIZATION_FAILED,

@@ -1,17 +1,20 @@
 """A Faust app that does nothing but run routers."""
 
 import asyncio
+import ctypes
 import gc
 import logging
 import signal
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 import faust
 from faust.app.base import BootStrategy as FaustBootStrategy
 
 from hdstream.stream.config import Config
 from hdstream.stream.router import Router
+
+_TRIM_SECONDS = 10
 
 logging.getLogger(__name__).setLevel(logging.WARNING)  # Faust narrates each step of an app under its module's name
 
@@ -54,5 +57,11 @@ async def serve(config: Config) -> None:
     # Each record makes several short-lived containers, and collecting after every 700 doubles its cost.
     gc.freeze()
     gc.set_threshold(200_000, 20, 100)
+    # Snapshots and refits leave holes in glibc's heaps, which it hands back only when asked.
+    trim_heaps = getattr(ctypes.CDLL(None), "malloc_trim", lambda _: 0)
     async with app.running():
-        await app.ending.wait()
+        while not app.ending.is_set():
+            with suppress(TimeoutError):
+                await asyncio.wait_for(app.ending.wait(), _TRIM_SECONDS)
+            trim_heaps(0)
+        logging.getLogger("hdstream").info("Stopping, once what has been read is delivered")

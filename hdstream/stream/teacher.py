@@ -19,7 +19,7 @@ from hdstream.stream.cluster import Cluster, describe
 from hdstream.stream.config import Config
 from hdstream.stream.culprits import find_culprits
 from hdstream.stream.feedback import FeedbackReader, Submission
-from hdstream.stream.machine import FROZEN, REDELIVERED, Logged
+from hdstream.stream.machine import DROPPED, FROZEN, REDELIVERED, Logged
 from hdstream.stream.metrics import Metrics
 from hdstream.stream.naming import Position
 from hdstream.stream.outbox import Outbox
@@ -31,7 +31,12 @@ from hdstream.stream.texts import TextReader
 REJECTED = "rejected"
 
 _ACCEPTED = (Outcome.APPLIED, Outcome.DUPLICATE, REDELIVERED)
-_REASONS = [*feedback.REJECTIONS, *diversions.DEAD_LETTER_REASONS, *(each for each in Outcome if each not in _ACCEPTED)]
+_REASONS = [
+    *feedback.REJECTIONS,
+    DROPPED,
+    *diversions.DEAD_LETTER_REASONS,
+    *(each for each in Outcome if each not in _ACCEPTED),
+]
 _MAX_TEXT_CHARACTERS = 100_000  # only a text padded with invisible characters is this long after the encoder's cut
 
 log = logging.getLogger(__name__)

@@ -20,6 +20,7 @@ from hdstream.stream.config import Config
 from hdstream.stream.first_model import first_model
 from hdstream.stream.forwarder import Forwarder
 from hdstream.stream.keeper import Keeper
+from hdstream.stream.machine import Logged, Result
 from hdstream.stream.metrics import Metrics
 from hdstream.stream.outbox import Outbox, StoppedError, TransactionalOutbox
 from hdstream.stream.replica import Replica
@@ -164,6 +165,7 @@ class Worker:
             log.warning("These labels have no examples yet, so nothing is routed to them: %.500s", untaught)
         # A model that was replaced during the replay need not be servable here, so only the last is checked.
         model.check_embedder(model.state)
+        replica.on_result = _log_change
         replica.machine.vet = model.check_embedder
 
     def _open_routing(self) -> None:
@@ -232,3 +234,9 @@ class Worker:
             except (KafkaException, MissingBlobError) as error:
                 log.warning("Cannot save or trim snapshots for now: %s", error)
                 self._deadline.requested.wait(10)
+
+
+def _log_change(logged: Logged, result: Result) -> None:
+    if logged.entry and not (result.refusal or isinstance(logged.entry, entries.Checkpoint | entries.Saved)):
+        resumes = isinstance(logged.entry, entries.Freeze) and not logged.entry.frozen
+        log.info("Version %d: %s", logged.offset, "resume" if resumes else type(logged.entry).__name__.lower())
