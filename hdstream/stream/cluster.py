@@ -43,7 +43,6 @@ _GROUP_TUNING = {
     "partition.assignment.strategy": "cooperative-sticky",
     "session.timeout.ms": 10_000,
     "heartbeat.interval.ms": 1000,
-    "max.poll.interval.ms": 86_400_000,  # a slow batch keeps its partitions; /healthz reports a stuck one
 }
 _PRODUCER_TUNING = {"linger.ms": 50, "queue.buffering.max.kbytes": 128 << 10, "partitioner": "murmur2_random"}
 _CONSUMER_RULES = {"enable.auto.commit": False, "enable.auto.offset.store": False, "isolation.level": "read_committed"}
@@ -241,7 +240,7 @@ class Cluster:
 
     def _on_error(self, error: KafkaError) -> None:
         if error.code() != KafkaError._ALL_BROKERS_DOWN:
-            self._last_error = without_secrets(error.str() or error.name(), self._overrides)
+            self._last_error = without_secrets(error.str(), self._overrides)
         if self._connected and time.monotonic() > self._last_logged + 10:
             self._last_logged = time.monotonic()
-            log.warning("Kafka: %s", self._last_error)
+            log.warning("Kafka: %s", without_secrets(error.str(), self._overrides))

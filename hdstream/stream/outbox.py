@@ -10,12 +10,13 @@ import uuid
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Producer, TopicPartition
 
 from hdstream.errors import ClusterError
-from hdstream.stream.cluster import TIMEOUT_SECONDS, Cluster, describe
+from hdstream.stream.cluster import Cluster, describe
 from hdstream.stream.parcels import NOTHING, RECORD_FAULTS, TOPIC_FAULTS, Parcel, Record, shares_the_fault
 
 _Place = tuple[int, int]  # of a parcel, and of a record in it
@@ -249,12 +250,16 @@ class TransactionalOutbox(Outbox):
 
     def _open(self, **rules: Any) -> Producer:
         timeouts = dict.fromkeys(("transaction.timeout.ms", "message.timeout.ms"), _TRANSACTION_TIMEOUT_MS)
-        producer = super()._open(**timeouts, **{"transactional.id": self._id})
-        try:
-            self._persist(lambda: producer.init_transactions(TIMEOUT_SECONDS / 5))
-        except KafkaException as error:
-            raise ClusterError(f"cannot start transactions for exactly-once: {describe(error)}") from None
-        return producer
+        while True:
+            producer = super()._open(**timeouts, **{"transactional.id": self._id})
+            try:
+                self._persist(partial(producer.init_transactions, 1))
+            except KafkaException as error:
+                if not error.args[0].retriable():
+                    raise ClusterError(f"cannot start transactions for exactly-once: {describe(error)}") from None
+                log.warning("Cannot start a transaction for now: %s", describe(error))
+            else:
+                return producer
 
     def _begin(self) -> None:
         if not self._begun:
@@ -286,14 +291,16 @@ class TransactionalOutbox(Outbox):
         return deque(self._places())
 
     def _persist(self, call: Callable[[], object]) -> None:
+        """Only for as long as a transaction lives: after a broker's restart, a client's call may never come back."""
+        deadline = time.monotonic() + _TRANSACTION_TIMEOUT_MS / 1000
         while True:
             try:
                 call()
             except KafkaException as error:
-                if not error.args[0].retriable():
-                    raise
                 if self._given_up():
                     raise StoppedError from None
+                if not error.args[0].retriable() or time.monotonic() > deadline:
+                    raise
                 time.sleep(0.01)
             else:
                 return
