@@ -58,6 +58,16 @@ def test_labels_typed_in_another_case_are_one_class(cli, tmp_path):
     assert json.loads(cli("evaluate", tmp_path / "m.hds", tmp_path / "test.csv", "--json").stdout)["accuracy"] == 1
 
 
+def test_a_model_reads_files_by_the_columns_it_was_trained_on(cli, tmp_path):
+    (tmp_path / "t.csv").write_text("summary,description,label\ninvoice,please help,a\nparcel,please help,b\n")
+    named = ["--text-column", "summary", "--text-column", "description"]
+    assert "'summary', 'description'" in cli("train", tmp_path / "t.csv", "-o", tmp_path / "m.hds", *named).stdout
+    assert [each["label"] for each in decisions(cli("classify", tmp_path / "m.hds", tmp_path / "t.csv"))] == ["a", "b"]
+    assert "also in training" in cli("evaluate", tmp_path / "m.hds", tmp_path / "t.csv").stderr
+    (tmp_path / "other.csv").write_text("text\nparcel\n")
+    assert decisions(cli("classify", tmp_path / "m.hds", tmp_path / "other.csv"))[0]["label"] == "b"
+
+
 def test_descriptions_alone_make_a_model(cli, tmp_path):
     cli("train", "-o", tmp_path / "m.hds", "--describe", "billing=invoices and charges", "--describe", "lost_parcel")
     assert Model.load(tmp_path / "m.hds").predict(["my invoice", "a lost box"]) == ["billing", "lost_parcel"]

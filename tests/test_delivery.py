@@ -345,7 +345,7 @@ def test_check_points_at_likely_typing_mistakes(make_router, cli):
     router = make_router(routes={"biling": {}})
     router.configure(input={"topics": [router.input, router.input + "n"], "format": "json"})
     router.kafka.produce(router.input, [BILLING])
-    said = cli("check", router.path).stdout
+    said = cli("check", router.path, status=1).stdout
     assert all(each in said for each in ("did you mean 'billing'", f"did you mean {router.input}?", "has a text"))
 
 

@@ -75,6 +75,7 @@ def test_the_cascade_beats_ngrams_and_escalates_a_text_whatever_its_batch(cascad
     escalated = model.classify(texts).escalated.tolist()
     assert escalated == [model.classify([text]).escalated[0] for text in texts]
     assert any(escalated)
+    assert model.classify(["zzqx vvk", "1234567890"]).reasons == ["unfamiliar"] * 2
     assert not any(escalated[-2:])
 
 

@@ -54,12 +54,10 @@ def _report(inspection: Inspection, records: int) -> int:
         print_table(["record", "text", "would go to"], ([each.id, each.text[:80], each.decision] for each in previews))
     elif records:
         click.echo("There is no input record to preview.")
-    unreadable = previews and not any(each.is_readable for each in previews)
-    for doubt in [
-        *inspection.doubts(),
-        *["none of these records has a text; see [input] format and text"] * bool(unreadable),
-    ]:
+    for doubt in inspection.doubts():
         click.echo(f"NOTE: {printable(doubt)}")
-    return (
-        sum(each.is_fault for each in topics) + len(setting_faults) + sum(each.state == MISSING for each in permissions)
-    )
+    unreadable = bool(previews) and not any(each.is_readable for each in previews)
+    if unreadable:
+        click.echo(f"WRONG: none of these records has a text {printable(inspection.text_source())}; see [input]")
+    missing = sum(each.is_fault for each in topics) + sum(each.state == MISSING for each in permissions)
+    return missing + len(setting_faults) + unreadable

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, cast
 
 import click
 
-from hdstream.cli.options import FILE, column_options, device_option, embedder_copy_option
+from hdstream.cli.options import FILE, column_options, columns_as_trained, device_option, embedder_copy_option
 from hdstream.cli.terminal import progress
 from hdstream.formats.datafiles import Columns, is_data_file, read_texts
 from hdstream.formats.lines import read_line_file, read_lines
@@ -46,7 +46,7 @@ def classify(
 
     thresholds = Thresholds(min_confidence, target_precision)
     model = Model.load(model_path, device=device, embedder=embedder)
-    for texts in _batches(file, columns):
+    for texts in _batches(file, columns_as_trained(model.settings.text_fields, [file], columns)):
         sys.stdout.buffer.write(_as_json_lines(model.classify(texts, thresholds)))
         sys.stdout.buffer.flush()
 

@@ -9,7 +9,7 @@ import click
 
 from hdstream.cli import printable
 from hdstream.cli.model_options import model_options
-from hdstream.cli.options import FILE, column_options, device_option, load_examples, stream_examples
+from hdstream.cli.options import FILE, column_options, columns_as_trained, device_option, load_examples, stream_examples
 from hdstream.cli.terminal import json_option, plural, print_json, print_table
 from hdstream.evaluation.extras import require
 from hdstream.evaluation.outputs import check_output, write_output
@@ -76,6 +76,7 @@ def evaluate(
         check_output(report, paths)
     tally = Tally(Thresholds(min_confidence, target_precision), _MISTAKES_REPORTED if report else 0)
     model = _open_model(model_path, settings, device, refits)
+    columns = columns_as_trained(model.settings.text_fields, data, columns)
     if stream:
         method = "each predicted and then learned"
         part_ends = protocols.predict_then_learn(
@@ -94,14 +95,14 @@ def evaluate(
         part_ends = protocols.score_as_it_is(model, stream_examples(data, columns, model.labels), tally)
     scores = score(tally, part_ends)
     title = f"{plural(scores.rows, 'text')} of {', '.join(path.name for path in data)}, {method}"
-    print_json(asdict(scores)) if as_json else _print_scores(title, scores)
-    for warning in scores.warnings:
-        warnings.warn(warning, stacklevel=1)
-    if report:
+    if report:  # first, so that a closed pipe does not lose it
         from hdstream.evaluation.report import render
 
         write_output(report, render(title, scores, tally, model, part_ends[-2] if folds else 0), private=True)
         click.echo(f"Wrote {printable(str(report))}.", err=True)
+    print_json(asdict(scores)) if as_json else _print_scores(title, scores)
+    for warning in scores.warnings:
+        warnings.warn(warning, stacklevel=1)
 
 
 def _separate(paths: tuple[Path, ...], model_optional: bool) -> tuple[Path | None, tuple[Path, ...]]:

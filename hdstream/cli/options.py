@@ -3,6 +3,7 @@
 import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from datetime import datetime
 from functools import wraps
 from pathlib import Path
@@ -11,8 +12,8 @@ from typing import Any, TypeVar
 import click
 
 from hdstream.cli.terminal import progress
-from hdstream.errors import ConfigError
-from hdstream.formats.datafiles import Columns, read_examples
+from hdstream.errors import ConfigError, DataError
+from hdstream.formats.datafiles import Columns, is_data_file, read_examples, read_texts
 from hdstream.formats.spellings import one_spelling
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
@@ -67,6 +68,17 @@ class Moment(click.ParamType):  # type: ignore[type-arg]
 def time_range_options(command: _Command) -> _Command:
     since = click.option("--since", type=Moment(), help="From this time: 90m, 2h, 3d ago, or ISO 8601.")
     return since(click.option("--until", type=Moment(), help="Before this time.")(command))
+
+
+def columns_as_trained(fields: tuple[str, ...], paths: Sequence[Path], columns: Columns) -> Columns:
+    """Unless the user names others, the text columns that the model was trained on, if the files have them."""
+    trained = replace(columns, text=columns.text or fields)
+    try:
+        for path in paths if trained != columns else ():
+            next(read_texts(path, trained) if is_data_file(path) else iter(()), None)
+    except DataError:
+        return columns
+    return trained
 
 
 def check_model_output(path: Path) -> None:

@@ -1,7 +1,10 @@
 """hdstream replay"""
 
+import logging
+
 import click
 
+from hdstream.cli import printable
 from hdstream.cli.changes import console_argument
 from hdstream.cli.options import time_range_options
 from hdstream.cli.terminal import progress
@@ -31,6 +34,7 @@ def replay(
     """Route dead letters or a range of input again, with today's model and config. Each keeps its hdstream.id."""
     if dead_letters == (bool(ranges) or since is not None or until is not None):
         raise click.UsageError("give either --dead-letters, or input by --range, --since and --until")
+    logging.getLogger("hdstream.stream.forwarder").setLevel(logging.ERROR)  # the outcomes are listed below
     with progress("Replaying") as report:
         job = Replay(console, dry_run, report)
         if dead_letters:
@@ -41,7 +45,7 @@ def replay(
             )
     if dry_run or console.config.shadow:
         click.echo("Nothing was written. These are the outcomes that there would be:")
-    lines = [(count, outcome.replace("_", " ")) for outcome, count in job.outcomes().items()]
+    lines = [(count, printable(outcome)) for outcome, count in job.outcomes().most_common()]
     lines += [(count, f"left, as {why}") for why, count in (+job.passed_over).items()]
     for count, what in lines or [(0, "records to replay")]:
         click.echo(f"{count:>9,} {what}")

@@ -58,10 +58,11 @@ def train(
     if len(model.labels) < 2:
         raise DataError(f"there is only the label {model.labels[0][:60]!r}; a model needs at least two")
     model.save(output)
-    click.echo(
-        f"Learned {plural(len(model.labels), 'label')} from {plural(rows, 'row')} "
-        f"in {time.monotonic() - started:.1f} s. Wrote {printable(str(output))}."
-    )
+    source = plural(rows, "row") if rows else "their descriptions"
+    click.echo(f"Learned {plural(len(model.labels), 'label')} from {source} in {time.monotonic() - started:.1f} s.")
+    if fields:
+        click.echo(f"The text came from {printable(', '.join(map(repr, fields)))}; --text-column chooses others.")
+    click.echo(f"Wrote {printable(str(output))}.")
     _describe(model)
 
 

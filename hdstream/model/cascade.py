@@ -21,6 +21,7 @@ from hdstream.model.tokens import check_texts
 _THRESHOLD_RANGE = (0.9, 0.99)
 _ACCEPTED_LOSS = 0.001  # of accuracy on the held-out examples, against embedding them all
 _MIN_HELD_OUT = 300
+_GIBBERISH_COSINE = 0.33
 
 
 class Assessment(NamedTuple):
@@ -35,7 +36,7 @@ def assess(state: State, device: Device, texts: Sequence[str], keep_scores: bool
     texts = state.encoder.clean(texts)
     if state.pin and len(state.stages) == 1:
         check_texts(texts)
-        keys, ranking = device.rank(state, 0, texts, keep_scores, device.embed(state.pin, texts))
+        keys, ranking = _rank_by_meaning(state, device, texts, keep_scores, np.ones(len(texts), np.bool_))
         return Assessment(keys, ranking, *state.memory.recall(keys), np.ones(len(texts), np.bool_))
     keys, ranking = device.rank(state, 0, texts, keep_scores)
     assessment = Assessment(keys, ranking, *state.memory.recall(keys), np.zeros(len(texts), np.bool_))
@@ -45,11 +46,24 @@ def assess(state: State, device: Device, texts: Sequence[str], keep_scores: bool
         escalated[:] = ((confidences < escalation_threshold(state)) | unfamiliar) & (keys != EMPTY_KEY)
         escalated[assessment.taught] = False
         if unsure := [texts[position] for position in np.flatnonzero(escalated).tolist()]:
-            _, second = device.rank(state, 1, unsure, keep_scores, device.embed(state.pin, unsure))
+            _, second = _rank_by_meaning(state, device, unsure, keep_scores, unfamiliar[escalated])
             ranking.best[escalated], ranking.leading[escalated] = second.best, second.leading
             if keep_scores:
                 ranking.scores[escalated] = second.scores
     return assessment
+
+
+def _rank_by_meaning(
+    state: State, device: Device, texts: Sequence[str], keep_scores: bool, may_be_gibberish: NDArray[np.bool_]
+) -> tuple[Hashes, Ranking]:
+    assert state.pin
+    embeddings = device.embed(state.pin, texts)
+    keys, ranking = device.rank(state, len(state.stages) - 1, texts, keep_scores, embeddings)
+    # Any embedding is somewhat like every other, so gibberish would score as a vague member of some class.
+    vectors = embeddings.astype(np.float32)
+    is_near = vectors @ np.array(state.pin.gibberish, np.float32) > _GIBBERISH_COSINE * np.linalg.norm(vectors, axis=1)
+    ranking.leading[is_near & may_be_gibberish] *= 1e-3
+    return keys, ranking
 
 
 def escalation_threshold(state: State) -> float:

@@ -52,6 +52,7 @@ _PROBES = [
     "Thanks and see you tomorrow",
     "Whales migrate along this coast",
 ]
+_GIBBERISH = ["qwxz", "vvt zzk", "jjhgf kkl", "xkcdq wvx", "asdfgh", "hjkl qwerty", "8472910356", "zxcv 93817 bnm"]
 
 log = logging.getLogger(__name__)
 
@@ -78,9 +79,9 @@ class Embedder:
             raise ConfigError(f"{self._source} has {probes.shape[1]:,} dimensions; the limit is {MAX_EMBEDDING_SIZE:,}")
         centre = probes.mean(axis=0)
         spread = float(np.sqrt(((probes - centre) ** 2).sum() / (len(probes) - 1)))
-        return EmbedderPin(
-            self._source, self._revision, self.fingerprint, self._prompt, len(centre), centre.tolist(), spread
-        )
+        gibberish = self.unit_vectors(_GIBBERISH).mean(axis=0) - centre
+        vectors = centre.tolist(), spread, (gibberish / np.linalg.norm(gibberish)).tolist()
+        return EmbedderPin(self._source, self._revision, self.fingerprint, self._prompt, len(centre), *vectors)
 
     def embed(self, texts: Sequence[str], pin: EmbedderPin, on_progress: OnProgress | None = None) -> Embeddings:
         scale = COMPONENT_DEVIATION * np.sqrt(pin.size) / pin.spread

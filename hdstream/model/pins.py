@@ -16,7 +16,8 @@ class EmbedderPin(Struct, frozen=True):
     # Embedders use their space very differently, so embeddings are centred and scaled before they are quantised.
     centre: list[float]
     spread: Annotated[float, Meta(gt=0)]
+    gibberish: list[float]  # the direction, from the centre, in which it puts text that means nothing
 
     def __post_init__(self) -> None:
-        if len(self.centre) != self.size:
-            raise ValueError("the centre has the wrong size")
+        if not len(self.centre) == len(self.gibberish) == self.size:
+            raise ValueError("a vector has the wrong size")

@@ -178,8 +178,9 @@ class Prototypes:
             for part in np.array_split(np.flatnonzero(half), 16):
                 rows = new.row_of[folded[part]]
                 new.counts[rows] += old.counts[part + 1]
-                new.weights[rows, : old.weights.shape[1]] += old.weights[part + 1]
-                new.evidence[rows, : old.weights.shape[1]] += old.evidence[part + 1]
+                learned = old.evidence[part + 1].any(axis=1)  # writing the others' zeros would take memory
+                new.weights[rows[learned], : old.weights.shape[1]] += old.weights[part[learned] + 1]
+                new.evidence[rows[learned], : old.weights.shape[1]] += old.evidence[part[learned] + 1]
         self._set_counts(new.counts[1 : self.row_count])
         for name in ("dense_weights", "dense_evidence", "squares", "scales"):
             getattr(new, name)[: len(old.squares)] = getattr(old, name)

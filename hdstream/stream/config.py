@@ -24,6 +24,7 @@ from hdstream.model.devices import DeviceName
 from hdstream.stream.naming import Names
 
 USUAL_TEXT_FIELD = "text"
+FIELDLESS_FORMATS = ("text", "email")
 
 _Share = Annotated[float, Meta(ge=0, le=1)]
 _Some = Annotated[list[str], Meta(min_length=1)]
@@ -74,7 +75,7 @@ class Input(Struct, frozen=True):
         return [self.text] if isinstance(self.text, str) else self.text
 
     def check(self) -> None:
-        if self.text and self.format in ("text", "email"):
+        if self.text and self.format in FIELDLESS_FORMATS:
             raise ConfigError(
                 f"[input] names text fields, but the format is {self.format!r}, which has none; set `format`"
             )

@@ -48,6 +48,7 @@ class Forwarder:
         self._names, self._reader, self._thresholds = topics.names, reader, config.thresholds()
         self._random = np.random.default_rng()
         self._audit_from = 0.0
+        self._reasons_logged: set[str] = set()
         self._addresser = Addresser(self._names, Classes(), {})
         metrics.start_at_zero("records", [REVIEW, DEAD_LETTER, SKIPPED], [""])
         metrics.start_at_zero("abstentions", filter(None, REVIEW_REASONS))
@@ -149,6 +150,11 @@ class Forwarder:
                 counts["abstentions", reason] += count
             elif outcome == DEAD_LETTER:
                 counts["dead_letters", "input", reason] += count
+                if reason not in self._reasons_logged:
+                    self._reasons_logged.add(reason)
+                    log.warning(
+                        "A record went to %s as %s; further ones are only counted", self._names.dead_letter, reason
+                    )
         self._metrics.count_all(counts)
         self._metrics.observe("confidence", confidences)
         self._metrics.observe("delay_seconds", np.maximum(time.time() - timestamps / 1000, 0))

@@ -10,7 +10,7 @@ from confluent_kafka import KafkaException
 from hdstream.model.classes import Classes
 from hdstream.stream.batches import Batch
 from hdstream.stream.cluster import Cluster, TopicPlan
-from hdstream.stream.config import Config
+from hdstream.stream.config import FIELDLESS_FORMATS, USUAL_TEXT_FIELD, Config
 from hdstream.stream.first_model import first_model
 from hdstream.stream.ranges import read_range
 from hdstream.stream.replica import Replica
@@ -75,6 +75,11 @@ class Inspection:
         for label in self._config.declared_labels if self.model.state.lesson_count else ():
             if label not in taught.known:
                 yield f"the model has no label {label!r} to route to; did you mean {taught.nearest(label)!r}?"
+
+    def text_source(self) -> str:
+        settings = self._config.input
+        paths = settings.paths or dict.fromkeys([*self.model.settings.text_fields, USUAL_TEXT_FIELD])
+        return f"as {settings.format}" + f" at {', '.join(paths)}" * (settings.format not in FIELDLESS_FORMATS)
 
     def permissions(self) -> Iterator[Permission]:
         names, config = self._names, self._config

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from hdstream.errors import ConfigError
 from hdstream.stream import naming
+from hdstream.stream.addressing import ROUTED
 from hdstream.stream.batches import Batch
 from hdstream.stream.cluster import TIMEOUT_SECONDS
 from hdstream.stream.console import Console
@@ -43,8 +44,8 @@ class Replay:
 
     def outcomes(self) -> Counter[str]:
         outcomes: Counter[str] = Counter()
-        for (outcome, _), count in self._metrics.values("records").items():
-            outcomes[outcome] += count
+        for (outcome, label), count in self._metrics.values("records").items():
+            outcomes[f"routed as {label}" if outcome == ROUTED else outcome.replace("_", " ")] += count
         return +outcomes
 
     def spans_since(self, since_ms: int | None) -> list[Span]:
