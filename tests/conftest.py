@@ -14,6 +14,9 @@ from tests.rig import ROOT, Kafka, Router
 if not os.path.exists("/dev/nvidiactl"):  # noqa: PTH110
     os.environ["TRITON_INTERPRET"] = "1"
 
+# Tests run side by side, and thread pools that spin for a busy core make torch ten times slower.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
 SAMPLES = ROOT / "hdstream/demo/samples.csv"
 
 

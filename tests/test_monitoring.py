@@ -16,11 +16,11 @@ from urllib.parse import urlencode
 import click
 import pytest
 import yaml
-from test_deployment import ALERTS, DEPLOY, program, run
 
 from hdstream.cli import main
 from hdstream.stream.metrics import FAMILIES
 from tests.rig import ROOT, Router, free_port, wait_for
+from tests.test_deployment import ALERTS, DEPLOY, program, run
 
 COMPOSE = DEPLOY / "compose"
 DASHBOARDS = ["flow", "quality"]

@@ -22,7 +22,7 @@ def read(record_format, paths, *documents):
 
 def recipe(heading):
     page = (Path(__file__).parents[1] / "docs/records.md").read_text()
-    found = tomllib.loads(re.search(rf"### {heading}\s+```toml(.*?)```", page, re.DOTALL)[1])
+    found = tomllib.loads(re.search(rf"### {heading}\s+```toml(.*?)```", page, re.DOTALL)[1])["input"]
     return found["format"], found["text"]
 
 

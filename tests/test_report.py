@@ -7,7 +7,8 @@ import sys
 from html.parser import HTMLParser
 
 import pytest
-from test_evaluation import SIX, write_examples
+
+from tests.test_evaluation import SIX, write_examples
 
 SCRIPT = "<script>document.body.remove()</script>"
 LABELS = [SCRIPT, '"><img src="missing.png">', "账单", "فواتير", r"$\frac{$", "</title></svg>"]

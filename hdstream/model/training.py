@@ -70,4 +70,4 @@ def distinct_examples(texts: Sequence[str], labels: Sequence[str], classes: Clas
 
 def warn_of_empty(count: int) -> None:
     if count:
-        warnings.warn(f"{count:,} of the texts held no letter or digit, and taught nothing", stacklevel=3)
+        warnings.warn(f"{count:,} of the texts held no letter or digit, and taught nothing", stacklevel=1)

@@ -6,11 +6,9 @@ tried again alone, since a refusal hits its whole batch, and is then replaced by
 
 import logging
 import time
-import uuid
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import partial
 from typing import Any
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Producer, TopicPartition
@@ -19,10 +17,9 @@ from hdstream.errors import ClusterError
 from hdstream.stream.cluster import Cluster, describe
 from hdstream.stream.parcels import NOTHING, RECORD_FAULTS, TOPIC_FAULTS, Parcel, Record, shares_the_fault
 
-_Place = tuple[int, int]  # of a parcel, and of a record in it
+Place = tuple[int, int]  # of a parcel, and of a record in it
 
 _BY_KEY = -1
-_TRANSACTION_TIMEOUT_MS = 10_000  # how long a killed worker's open transaction holds up readers
 
 log = logging.getLogger(__name__)
 
@@ -87,7 +84,7 @@ class Outbox:
         """The partitions now belong to another worker. What is on its way still arrives, as a duplicate at worst."""
 
     def close(self) -> None:
-        self._producer.purge()
+        self._producer.purge(blocking=False)
         self._producer.flush(0)
 
     @contextmanager
@@ -137,8 +134,8 @@ class Outbox:
 
     def _wait_for_acknowledgements(self) -> None:
         self._flush()
-        unsent: deque[_Place] = deque()
-        suspects: set[_Place] = set()
+        unsent: deque[Place] = deque()
+        suspects: set[Place] = set()
         tried_alone = None
         while self._refusals:
             refused = self._take_refusals(tried_alone)
@@ -152,13 +149,13 @@ class Outbox:
                     suspects -= self._replace_alike(place, error, unsent)
             tried_alone = self._resend(unsent, suspects)
 
-    def _record_at(self, place: _Place) -> Record:
+    def _record_at(self, place: Place) -> Record:
         return self._parcels[place[0]].listed()[place[1]]
 
-    def _places(self) -> Iterator[_Place]:
+    def _places(self) -> Iterator[Place]:
         return ((number, at) for number, parcel in enumerate(self._parcels) for at in range(len(parcel.listed())))
 
-    def _take_refusals(self, tried_alone: _Place | None) -> dict[_Place, tuple[Record, KafkaError]]:
+    def _take_refusals(self, tried_alone: Place | None) -> dict[Place, tuple[Record, KafkaError]]:
         refusals, self._refusals = self._refusals, {}
         records = ((place, self._record_at(place)) for place in ([tried_alone] if tried_alone else self._places()))
         return {
@@ -167,7 +164,7 @@ class Outbox:
             if (error := refusals.get((record[0], record[2], record[1]))) is not None
         }
 
-    def _replace_alike(self, culprit: _Place, error: KafkaError, unsent: Iterable[_Place]) -> set[_Place]:
+    def _replace_alike(self, culprit: Place, error: KafkaError, unsent: Iterable[Place]) -> set[Place]:
         refused = self._record_at(culprit)
         is_alike = shares_the_fault(refused, error, time.time() * 1000)
         alike = {culprit, *(at for at in unsent if (other := self._record_at(at))[0] == refused[0] and is_alike(other))}
@@ -179,7 +176,7 @@ class Outbox:
                 self._on_unmendable(refused[0], error)
         return alike
 
-    def _resend(self, unsent: deque[_Place], suspects: set[_Place]) -> _Place | None:
+    def _resend(self, unsent: deque[Place], suspects: set[Place]) -> Place | None:
         """Goes on until all are acknowledged or one is refused. Returns that one's place if it was sent alone."""
         while unsent:
             if unsent[0] in suspects:
@@ -200,107 +197,10 @@ class Outbox:
     def _on_unmendable(self, topic: str, error: KafkaError) -> None:
         raise ClusterError(f"cannot write to {topic}: {describe(error)}. Nothing undelivered was committed")
 
-    def _to_resend(self, refused: list[_Place], unsent: deque[_Place]) -> deque[_Place]:
+    def _to_resend(self, refused: list[Place], unsent: deque[Place]) -> deque[Place]:
         return deque(sorted({*refused, *unsent}))
 
     def _report_delivery(self) -> None:
         parcels, self._parcels = self._parcels, []
         for parcel in parcels:
             parcel.on_delivered()
-
-
-class TransactionalOutbox(Outbox):
-    """Delivers exactly once: records and offsets are committed in one transaction."""
-
-    commit_seconds = 0.1
-
-    def __init__(
-        self, cluster: Cluster, given_up: Callable[[], bool], tuning: Mapping[str, Any], id_prefix: str
-    ) -> None:
-        # The group's generation fences a stale worker, so the id need not outlive the process.
-        self._id = f"{id_prefix}.{uuid.uuid4().hex}"
-        self._begun = False
-        super().__init__(cluster, given_up, tuning)
-
-    def settle(self) -> None:
-        """Nothing counts as delivered before the commit."""
-
-    def commit(self, consumer: Consumer, offsets: list[TopicPartition]) -> bool:
-        with self._accounting():
-            self._commit_transaction(consumer, offsets)
-        return True
-
-    def _commit_transaction(self, consumer: Consumer, offsets: list[TopicPartition]) -> None:
-        try:
-            self._begin()
-            self._wait_for_acknowledgements()
-            group = consumer.consumer_group_metadata()
-            self._persist(lambda: self._producer.send_offsets_to_transaction(offsets, group, 1))
-            self._persist(lambda: self._producer.commit_transaction(1))
-        except KafkaException as error:
-            log.warning("A transaction failed, so its records are routed again: %s", describe(error))
-            self.abandon()
-            raise RolledBackError from None
-        self._begun = False
-        self._report_delivery()
-
-    def abandon(self) -> None:
-        self._parcels = []
-        self._abort()
-
-    def _open(self, **rules: Any) -> Producer:
-        timeouts = dict.fromkeys(("transaction.timeout.ms", "message.timeout.ms"), _TRANSACTION_TIMEOUT_MS)
-        while True:
-            producer = super()._open(**timeouts, **{"transactional.id": self._id})
-            try:
-                self._persist(partial(producer.init_transactions, 1))
-            except KafkaException as error:
-                if not error.args[0].retriable():
-                    raise ClusterError(f"cannot start transactions for exactly-once: {describe(error)}") from None
-                log.warning("Cannot start a transaction for now: %s", describe(error))
-            else:
-                return producer
-
-    def _begin(self) -> None:
-        if not self._begun:
-            self._producer.begin_transaction()
-            self._begun = True
-
-    def _produce(self, records: Iterable[Record]) -> None:
-        self._begin()
-        super()._produce(records)
-
-    def _is_doomed(self) -> bool:
-        """After one refusal the rest of a transaction is never sent, so there is nothing to wait for."""
-        return bool(self._refusals)
-
-    def _abort(self) -> None:
-        """A new producer with the same id ends the old one's transaction, whatever state that was left in."""
-        if self._begun:
-            self.close()
-            self._begun, self._refusals = False, {}
-            self._producer = self._open()
-
-    def _on_unmendable(self, topic: str, error: KafkaError) -> None:
-        if error.code() in RECORD_FAULTS | TOPIC_FAULTS:
-            super()._on_unmendable(topic, error)
-        # Otherwise the transaction had already failed or timed out, and the record is innocent.
-
-    def _to_resend(self, refused: list[_Place], unsent: deque[_Place]) -> deque[_Place]:
-        self._abort()
-        return deque(self._places())
-
-    def _persist(self, call: Callable[[], object]) -> None:
-        """Only for as long as a transaction lives: after a broker's restart, a client's call may never come back."""
-        deadline = time.monotonic() + _TRANSACTION_TIMEOUT_MS / 1000
-        while True:
-            try:
-                call()
-            except KafkaException as error:
-                if self._given_up():
-                    raise StoppedError from None
-                if not error.args[0].retriable() or time.monotonic() > deadline:
-                    raise
-                time.sleep(0.01)
-            else:
-                return

@@ -22,13 +22,14 @@ from hdstream.stream.forwarder import Forwarder
 from hdstream.stream.keeper import Keeper
 from hdstream.stream.machine import Logged, Result
 from hdstream.stream.metrics import Metrics
-from hdstream.stream.outbox import Outbox, StoppedError, TransactionalOutbox
+from hdstream.stream.outbox import Outbox, StoppedError
 from hdstream.stream.replica import Replica
 from hdstream.stream.routed import RoutedBatch
 from hdstream.stream.source import BatchSource
 from hdstream.stream.teacher import Teacher
 from hdstream.stream.texts import TextReader
 from hdstream.stream.topics import Topics
+from hdstream.stream.transactions import TransactionalOutbox
 
 DRAIN_SECONDS = 6.0
 
