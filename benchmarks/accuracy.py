@@ -73,15 +73,21 @@ def abstention(arguments):
     texts, labels, questions, _ = train_and_test(arguments.data, "clinc150")
     model, strangers = Model().fit(texts, labels), load(arguments.data, "clinc150", "oos")[0]
 
-    def abstained(some, threshold):
-        return 100 * (model.classify(some, Thresholds(threshold)).reason_codes != 0).mean()
+    def abstained(some, thresholds):
+        return 100 * (model.classify(some, thresholds).reason_codes != 0).mean()
 
-    strict = max(each for each in np.linspace(0, 1, 201) if abstained(questions, each) <= 10)
-    for threshold in (0.6, strict):
+    def at_a_tenth(make):
+        return make(max(each for each in np.linspace(0, 1, 401) if abstained(questions, make(each)) <= 10))
+
+    by_confidence, by_familiarity = (
+        at_a_tenth(Thresholds),
+        at_a_tenth(lambda share: Thresholds(0, unfamiliar_share=share)),
+    )
+    for thresholds in (Thresholds(), by_confidence, by_familiarity):
         row(
-            f"clinc150 at min_confidence {threshold:.3f}: abstained in scope, out of scope",
-            abstained(questions, threshold),
-            abstained(strangers, threshold),
+            f"clinc150 at {thresholds}: abstained in scope, out of scope",
+            abstained(questions, thresholds),
+            abstained(strangers, thresholds),
         )
 
 

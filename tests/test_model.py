@@ -147,6 +147,11 @@ def test_thresholds_apply_overall_by_label_or_by_precision(model, tickets):
     assert len(abstaining(target_precision=0.99)) > len(abstaining(target_precision=0.7))
 
 
+def test_a_chosen_share_of_the_least_familiar_texts_is_set_aside(model, tickets):
+    reasons = model.classify(tickets[2], Thresholds(unfamiliar_share=0.3)).reasons
+    assert 0.1 < reasons.count("unfamiliar") / len(reasons) < 0.4
+
+
 def test_memory_and_dimension_stay_within_their_bounds(tickets, monkeypatch, tmp_path):
     monkeypatch.setattr(prototypes, "MAX_CELLS", 8 * 5000)
     whole = Model(memory_bytes=100_000).learn(*tickets[:2])

@@ -52,17 +52,21 @@ class Calibration:
     def confidences(self, leading: Floats) -> _Doubles:
         return _probabilities(self.curve.coefficients, leading)
 
-    def judge(self, leading: Floats, classes: int) -> tuple[_Doubles, NDArray[np.bool_]]:
+    def judge(
+        self, leading: Floats, classes: int, unfamiliar_share: float | None = None
+    ) -> tuple[_Doubles, NDArray[np.bool_]]:
         """The confidences, and which texts are unfamiliar."""
         familiarity = leading[:, 0] / self.curve.familiar_score
         # The curve has seen only texts that belong to some class. One with a low top score may belong to none.
         ceiling = 1 / classes + (1 - 1 / classes) / _SURELY_FAMILIAR * np.maximum(familiarity, 0)
-        return np.minimum(self.confidences(leading), ceiling), familiarity < 1
+        unfamiliar = familiarity < 1
+        if unfamiliar_share and len(usual := self._fair_observations()):
+            unfamiliar |= leading[:, 0] < np.quantile(usual[:, 0], unfamiliar_share)
+        return np.minimum(self.confidences(leading), ceiling), unfamiliar
 
     def threshold_for(self, precision: float) -> float:
         """The lowest confidence down to which the familiar observations are right that often."""
-        # Feedback comes mostly from the unsure end, which would bend the mix.
-        observations = self.sampled if len(self.sampled) >= 2 * _MIN_FOR_PRECISION else self.curve.observations
+        observations = self._fair_observations()
         familiar = observations[observations[:, 0] >= self.curve.familiar_score]
         if len(familiar) < _MIN_FOR_PRECISION:
             return precision
@@ -72,6 +76,10 @@ class Calibration:
         right = (familiar[order, 2] + confidences[order]) / 2
         precise_enough = np.flatnonzero(np.cumsum(right) >= precision * np.arange(1, len(order) + 1))
         return float(confidences[order[precise_enough[-1]]]) if len(precise_enough) else 1.0
+
+    def _fair_observations(self) -> Floats:
+        """Feedback comes mostly from the unsure end, which would bend the mix, so it counts only for want of others."""
+        return self.sampled if len(self.sampled) >= 2 * _MIN_FOR_PRECISION else self.curve.observations
 
     @cached_property
     def curve(self) -> Curve:

@@ -26,11 +26,12 @@ class Thresholds:
     min_confidence: float | None = None
     target_precision: float | None = None
     per_label: Mapping[str, float] = field(default_factory=dict)
+    unfamiliar_share: float | None = None
 
     def __post_init__(self) -> None:
         if self.min_confidence is not None and self.target_precision is not None:
             raise ConfigError("min_confidence and target_precision are both set; keep one")
-        for value in (self.min_confidence, self.target_precision, *self.per_label.values()):
+        for value in (self.min_confidence, self.target_precision, self.unfamiliar_share, *self.per_label.values()):
             if value is not None and not 0 <= value <= 1:
                 raise ConfigError(f"a threshold is {value}, expected a share from 0 to 1")
 
@@ -97,10 +98,11 @@ def decide(state: State, assessment: Assessment, thresholds: Thresholds, version
     if len(state.candidates) < 2:
         confidences, reasons = np.zeros(len(keys)), np.full(len(keys), _UNTRAINED, np.uint8)
     else:
-        confidences, unfamiliar = state.stages[0].calibration.judge(ranking.leading, len(state.candidates))
+        judging = len(state.candidates), thresholds.unfamiliar_share
+        confidences, unfamiliar = state.stages[0].calibration.judge(ranking.leading, *judging)
         if len(state.stages) > 1:
             confidences[escalated], unfamiliar[escalated] = state.stages[1].calibration.judge(
-                ranking.leading[escalated], len(state.candidates)
+                ranking.leading[escalated], *judging
             )
         reasons = (confidences < thresholds.by_class(state)[class_ids]).view(np.uint8) * np.uint8(_AMBIGUOUS)
         reasons[unfamiliar] = _UNFAMILIAR

@@ -115,6 +115,7 @@ class Config(Struct, frozen=True, kw_only=True):
     shadow: bool = False
     min_confidence: _Share | None = None
     target_precision: _Share | None = None
+    unfamiliar_share: _Share | None = None
     kafka: Kafka = field(default_factory=Kafka)
     registry: Registry | None = None
     feedback: Feedback = field(default_factory=Feedback)
@@ -187,7 +188,7 @@ class Config(Struct, frozen=True, kw_only=True):
 
     def thresholds(self) -> Thresholds:
         own = {label: route.min_confidence for label, route in self.routes.items() if route.min_confidence is not None}
-        return Thresholds(self.min_confidence, self.target_precision, own)
+        return Thresholds(self.min_confidence, self.target_precision, own, self.unfamiliar_share)
 
 
 def _check_keys(value: object, expected: msgspec.inspect.Type, table: str) -> None:
