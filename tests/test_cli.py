@@ -30,6 +30,7 @@ def test_train_then_classify_lines_and_data_files(cli, tmp_path):
     (tmp_path / "rows.csv").write_text(f'id,Text\n1,"{BILLING}"\n2,\n3,"zzqx\nvvk"\n')
     assert decisions(cli("classify", model, tmp_path / "lines.txt.gz")) == found
     assert decisions(cli("classify", model, tmp_path / "rows.csv")) == found
+    assert decisions(cli("classify", model, input=f"{BILLING}\r\rzzqx vvk\r")) == found
     assert decisions(cli("classify", model, "--min-confidence", 1, input=BILLING))[0]["reason"] == "ambiguous"
 
 

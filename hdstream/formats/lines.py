@@ -35,6 +35,8 @@ def _lines(stream: BufferedIOBase) -> Iterator[list[str]]:
         if not (block or pending):
             return
         whole, pending = pending + block[: max(end, 0)], bytearray(block[end + 1 :])
+        if not (block or count):  # with no line feed at all, it may be from an old Mac
+            whole = whole.removesuffix(b"\r").replace(b"\r", b"\n")
         try:
             lines = whole.decode().split("\n")
         except UnicodeDecodeError as error:

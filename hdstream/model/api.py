@@ -20,7 +20,7 @@ from hdstream.model.locks import ReadWriteLock
 from hdstream.model.memory import Source
 from hdstream.model.settings import Settings
 from hdstream.model.state import Feedback, OnProgress, Outcome, State
-from hdstream.model.training import distinct_examples, listed, paired, seed_rows, warn_of_empty
+from hdstream.model.training import distinct_examples, listed, names_worth_seeding, paired, seed_rows, warn_of_empty
 
 LESSONS_PER_TURN = 128  # classifying waits for no more than this many
 
@@ -45,8 +45,8 @@ class Model:
         self._teacher = threading.RLock()  # held to change the state, or to read all of it without holding up others
         self._checksum: str | None = None
         self._declared = self.labels
-        self._seeds = seed_rows(labels if isinstance(labels, Mapping) else {})
-        if self._seeds[0]:
+        self._descriptions = dict(labels) if isinstance(labels, Mapping) else {}
+        if seed_rows(self._descriptions)[0]:
             self.fit([], [])
 
     @property
@@ -72,7 +72,8 @@ class Model:
             settings, pin = self.settings, self.state.pin
             classes = Classes().adding([*self._declared, *sorted(set(labels))])
             cleaned = self.state.encoder.clean(texts)
-            examples = distinct_examples([*self._seeds[0], *cleaned], self._seeds[1] + labels, classes)
+            seeds = seed_rows(dict.fromkeys(names_worth_seeding(labels) if pin else ()) | self._descriptions)
+            examples = distinct_examples([*seeds[0], *cleaned], seeds[1] + labels, classes)
             if pin:  # embedding takes most of the time
                 report = on_progress and partial(_report_part, on_progress, 0, 90)
                 embeddings = self.device.embed(pin, [example.text.decode() for example in examples], report)

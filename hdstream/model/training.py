@@ -14,6 +14,7 @@ from hdstream.model.ngrams import EMPTY_KEY
 from hdstream.model.tokens import check_texts
 
 _TRAINING = Source(by="training", sampled=True)
+_FEW = 20
 
 _Item = TypeVar("_Item")
 
@@ -43,6 +44,11 @@ def seed_rows(descriptions: Mapping[str, str | None]) -> tuple[list[str], list[s
         words = re.sub(r"(?<=[a-z])(?=[A-Z])|[_/-]+", " ", label)
         rows += [(text, label) for text in [words, *(description or "").splitlines()] if any(map(str.isalnum, text))]
     return [text for text, _ in rows], [label for _, label in rows]
+
+
+def names_worth_seeding(labels: Sequence[str]) -> list[str]:
+    """To an embedder, a name made of words is one more example, which counts where a class has few."""
+    return [label for label, count in Counter(labels).items() if count <= _FEW and re.search(r"[^\W\d_]{3}", label)]
 
 
 def distinct_examples(texts: Sequence[str], labels: Sequence[str], classes: Classes) -> list[Example]:
