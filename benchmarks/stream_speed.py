@@ -11,8 +11,9 @@ import msgpack
 import numpy as np
 
 from benchmarks.bench import broker, cpu_seconds, json_records, lessons, megabytes, new_router, records_in, scratch
-from benchmarks.common import load, row, run
+from benchmarks.common import load, race, row, run
 from benchmarks.peers import FastText, VowpalWabbit
+from hdstream.stream.metrics import Metrics
 from tests.registry_server import FakeRegistry
 from tests.rig import ROOT, wait_for
 
@@ -126,6 +127,22 @@ def formats(arguments):
             row(name, *ours(router, len(values)))
 
 
+def metrics(arguments):
+    """The updates that one full batch of banking77 causes, beside the time that such a batch takes at 5 µs a record."""
+    series, values = Metrics("benchmark"), np.random.default_rng(0).random(5000)
+    counts = {("records", outcome, str(label)): 1 for outcome in ("routed", "review") for label in range(77)}
+
+    def update():
+        series.count_all(counts)
+        for name in ("confidence", "delay_seconds"):
+            series.observe(name, values)
+        for stage in ("decode", "classify", "produce", "size"):
+            series.observe("stage_seconds", 0.01, stage)
+
+    seconds = race({0: update}, 200)[0]
+    row("µs a batch, and % of it", seconds * 1e6, 100 * seconds / (5000 * 5e-6))
+
+
 def delays(router, texts, rate, seconds, during=None):
     """Milliseconds from each record's timestamp until the broker appended it to its route, and those times."""
     kafka, topics = broker(), router.outputs()
@@ -182,4 +199,4 @@ def latency(arguments):
 
 
 if __name__ == "__main__":
-    run(__doc__, [short, long, formats, latency], peer_python=sys.executable, rounds=2, only="")
+    run(__doc__, [short, long, formats, metrics, latency], peer_python=sys.executable, rounds=2, only="")
