@@ -12,7 +12,7 @@ from hdstream.cli.options import FILE
 from hdstream.errors import ConfigError
 
 
-class _Sizes(click.ParamType):  # type: ignore[type-arg]
+class _Sizes(click.ParamType):  # type: ignore[type-arg, unused-ignore]  # generic in some releases
     name = "sizes"
 
     def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> list[int]:

@@ -49,7 +49,7 @@ def config_argument(command: Callable[..., None]) -> Callable[..., None]:
     return with_config
 
 
-class Moment(click.ParamType):  # type: ignore[type-arg]
+class Moment(click.ParamType):  # type: ignore[type-arg, unused-ignore]  # generic in some releases
     """A time, in milliseconds since 1970."""
 
     name = "time"
