@@ -4,9 +4,10 @@ import base64
 import json
 import subprocess
 import time
+from contextlib import closing
 
 import pytest
-from confluent_kafka import admin
+from confluent_kafka import KafkaException, admin
 
 from hdstream import Config, HdstreamError
 from hdstream.stream.kafka.cluster import Cluster
@@ -179,6 +180,13 @@ def test_the_acls_that_check_lists_are_enough(make_router, secure, certificates,
     assert "MISSING" in cli("check", router.path, status=1).stdout
     assert sorted(each.topic() for each in router.route([BILLING]))[0] == router.topic("review")
     assert worker.get("/healthz")[0] == 200
+
+
+def test_a_group_that_may_not_be_seen_is_not_taken_for_an_empty_one(make_router, secure, certificates, monkeypatch):
+    monkeypatch.setenv("KAFKA_PASSWORD", PASSWORD)
+    config = Config.load(make_router(secure, kafka=scram(secure, certificates, "limited")).path)
+    with closing(Cluster(config)) as cluster, pytest.raises(KafkaException, match="GROUP_AUTHORIZATION_FAILED"):
+        cluster.count_members(config.names().feedback_group)
 
 
 def test_a_plugin_takes_over_the_hosts_credentials(make_router, secure, certificates):

@@ -30,6 +30,8 @@ TIMEOUT_SECONDS = 15.0
 NO_TOPIC_ID = "A" * 22  # what a broker that has no topic ids gives for each topic
 
 _ATTEMPT_SECONDS = 3.0
+# While a broker waits for its followers to trim, it answers nothing else on that connection. Its default is a minute.
+_TRIM_SECONDS = 5.0
 _BROKER_DEFAULT = -1
 _LEADER_FAULTS = (
     KafkaError.NOT_LEADER_FOR_PARTITION,
@@ -226,7 +228,9 @@ class Cluster:
 
     def trim(self, topic: str, offset: int) -> None:
         """Deletes the records of partition 0 below the offset."""
-        answers = self._admin.delete_records([TopicPartition(topic, 0, offset)], request_timeout=TIMEOUT_SECONDS)
+        answers = self._admin.delete_records(
+            [TopicPartition(topic, 0, offset)], request_timeout=TIMEOUT_SECONDS, operation_timeout=_TRIM_SECONDS
+        )
         for future in answers.values():
             future.result()
 

@@ -1,9 +1,13 @@
 """Routers on clusters other than one current, unrestricted broker."""
 
 import json
+import signal
+import time
 from collections import Counter
+from contextlib import closing
 
 import pytest
+from confluent_kafka import KafkaException
 from confluent_kafka.admin import (
     AclBinding,
     AclOperation,
@@ -13,6 +17,8 @@ from confluent_kafka.admin import (
     ResourceType,
 )
 
+from hdstream.stream.config import Config
+from hdstream.stream.kafka.cluster import Cluster
 from tests.support.batches import BILLING, lessons
 from tests.support.clusters import OldestKafka, ThreeNodes, limited_kafka
 from tests.support.rig import wait_for
@@ -53,6 +59,19 @@ def test_learning_outlasts_the_journals_leader_and_a_stall_is_explained(make_rou
     wait_for(lambda: worker.get("/healthz")[0] == 200, 15)
     router.close()
     cluster.stop()
+
+
+def test_a_trim_that_the_broker_cannot_finish_does_not_hold_up_other_requests(make_router, start_kafka):
+    kafka = start_kafka("broker.session.timeout.ms=90000", "replica.lag.time.max.ms=90000", kind=ThreeNodes)
+    router = make_router(kafka, partitions=1)
+    kafka.produce(router.input, [BILLING])
+    with closing(Cluster(Config.load(router.path))) as cluster:
+        leader = cluster.leaders(router.input)[0]
+        kafka.nodes[leader % 3 + 1].send_signal(signal.SIGSTOP)
+        time.sleep(1)
+        with pytest.raises(KafkaException, match="REQUEST_TIMED_OUT"):  # an answer, which frees the connection
+            cluster.trim(router.input, 1)
+    kafka.stop()
 
 
 @pytest.mark.xdist_group("oldest")
