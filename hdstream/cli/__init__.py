@@ -10,6 +10,7 @@ from hdstream.errors import HdstreamError
 # A command's module is imported only when it runs, which keeps `--help` fast.
 _COMMANDS = {
     "demo": "Watch the whole loop on an embedded broker.",
+    "read": "Show the texts, fields and labels that a model would get from files.",
     "train": "Make a model from labelled files.",
     "classify": "Label texts with a model.",
     "evaluate": "Score a model on labelled files.",

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, cast
 
 import click
 
-from hdstream.cli.options import FILE, column_options, columns_as_trained, device_option, embedder_copy_option
+from hdstream.cli.data import column_options, columns_as_trained
+from hdstream.cli.options import FILE, device_option, embedder_copy_option
 from hdstream.cli.terminal import progress
 from hdstream.formats.files.plain_lines import read_line_file, read_lines
 from hdstream.formats.files.reader import Columns, is_data_file, read_texts

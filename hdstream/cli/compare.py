@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from hdstream.cli.data import column_options, load_examples
 from hdstream.cli.evaluate import SHARE, seed_option
 from hdstream.cli.model_options import model_options
-from hdstream.cli.options import FILE, column_options, device_option, load_examples
+from hdstream.cli.options import FILE, device_option
 from hdstream.cli.terminal import json_option, plural, print_json, print_table, progress
 from hdstream.formats.files.reader import Columns
 
@@ -45,8 +46,9 @@ def compare(
     """Compare hdstream with classical models, all on the same split. Settings apply to hdstream alone."""
     from hdstream.evaluation.baselines.comparison import contenders, race
     from hdstream.evaluation.scores import describe_overlap
-    from hdstream.evaluation.splits import Examples, Split, hold_out, keys_of, require_two_labels
+    from hdstream.evaluation.splits import Examples, Split, hold_out, require_two_labels
     from hdstream.evaluation.tables import percent
+    from hdstream.model.encoding.encoder import Encoder
     from hdstream.model.settings import Settings
 
     if test and holdout:
@@ -54,8 +56,8 @@ def compare(
     checked, examples = Settings.of(settings), Examples(*load_examples(data, columns))
     if test:
         split = Split(examples, Examples(*load_examples(test, columns, examples.labels)))
-        taught = set(keys_of(examples.texts, checked))
-        if seen := sum(key in taught for key in keys_of(split.test.texts, checked)):
+        taught = set(Encoder(checked).keys(examples.texts))
+        if seen := sum(key in taught for key in Encoder(checked).keys(split.test.texts)):
             warnings.warn(describe_overlap(seen, len(split.test.texts)), stacklevel=1)
     else:
         split = hold_out(examples, holdout or _USUAL_HOLDOUT, checked, seed)

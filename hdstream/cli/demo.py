@@ -11,7 +11,8 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from hdstream.cli import printable
-from hdstream.cli.options import FILE, column_options, stream_examples
+from hdstream.cli.data import column_options, stream_examples
+from hdstream.cli.options import FILE
 from hdstream.demo.script import Demo, Scene
 from hdstream.formats.files.reader import Columns
 

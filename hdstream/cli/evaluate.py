@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from hdstream.cli import printable
+from hdstream.cli.data import column_options, columns_as_trained, load_examples, stream_examples
 from hdstream.cli.model_options import model_options
-from hdstream.cli.options import FILE, column_options, columns_as_trained, device_option, load_examples, stream_examples
+from hdstream.cli.options import FILE, device_option
 from hdstream.cli.terminal import json_option, plural, print_json, print_table
 from hdstream.evaluation.extras import require
 from hdstream.evaluation.outputs import check_output, write_output

@@ -3,6 +3,7 @@
 import getpass
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from functools import wraps
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,8 @@ import msgspec
 
 from hdstream.cli import printable
 from hdstream.cli.changes import admin_argument, print_change, refit_options
-from hdstream.cli.options import FILE, column_options, config_argument, stream_examples, time_range_options
+from hdstream.cli.data import column_options, stream_examples
+from hdstream.cli.options import FILE, config_argument, time_range_options
 from hdstream.cli.terminal import json_option, plural, print_json, print_table, progress
 from hdstream.errors import DataError
 from hdstream.formats.files.reader import Columns
@@ -34,6 +36,7 @@ def _selector_options(command: Callable[..., None]) -> Callable[..., None]:
 
     @click.option("--id", "ids", multiple=True, help="hdstream.id of a record, or of its feedback. Repeatable.")
     @click.option("--text", "texts", multiple=True, help="The whole of a taught text. Repeatable.")
+    @click.option("--containing", multiple=True, metavar="TEXT", help="Whole words that a taught text has. Repeatable.")
     @click.option("--by", help="The source that taught it.")
     @time_range_options
     @wraps(command)
@@ -41,12 +44,13 @@ def _selector_options(command: Callable[..., None]) -> Callable[..., None]:
         admin: AdminService,
         ids: tuple[str, ...],
         texts: tuple[str, ...],
+        containing: tuple[str, ...],
         by: str | None,
         since: int | None,
         until: int | None,
         **rest: Any,
     ) -> None:
-        command(admin=admin, selector=admin.select(ids, texts, by, since, until), **rest)
+        command(admin=admin, selector=admin.select(ids, texts, by, since, until, containing), **rest)
 
     return with_selector
 
@@ -99,7 +103,8 @@ def send(
 def import_(admin: AdminService, data: tuple[Path, ...], by: str, wait_seconds: float, columns: Columns) -> None:
     """Teach every row of labelled files."""
     labels = [row.label for row in admin.labels()]
-    deque(stream_examples(data, columns, labels), 0)  # a fault in any row stops it before the first is sent
+    columns = replace(columns, mails_are_reports=True)
+    deque(stream_examples(data, columns, labels, {}), 0)  # a fault in any row stops it before the first is sent
     bodies = ({"text": text, "label": label, "by": by} for text, label in stream_examples(data, columns, labels))
     receipts = _send(admin, bodies, wait_seconds)
     outcomes = Counter(
@@ -156,9 +161,9 @@ def erase(admin: AdminService, selector: Selector, dry_run: bool, force: bool) -
     if change.version is not None:  # even with no match, the journal may hold the text of a rejected lesson
         admin.clear_topics(change.version)
     if not (change.effect or only_in_history):
-        hint = (
-            "--text takes a whole text, as `feedback list --json` shows it" if selector.keys else "see `feedback list`"
-        )
+        hint = "see `feedback list`"
+        if selector.keys is not None:
+            hint = "--text takes a whole text and --containing whole words, as `feedback list --json` shows them"
         raise DataError(f"no remembered text matches; {hint}")
     if dry_run:
         return
@@ -206,4 +211,4 @@ def _reason(receipt: Receipt) -> str:
 
 def _require_condition(selector: Selector) -> None:
     if selector == Selector():
-        raise click.UsageError("say which lessons, with --id, --text, --by, --since or --until")
+        raise click.UsageError("say which lessons, with --id, --text, --containing, --by, --since or --until")

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import click
 
 from hdstream.cli import printable
+from hdstream.cli.data import Accounts, column_options, describe_columns, describe_dropped, stream_examples
 from hdstream.cli.model_options import model_options
-from hdstream.cli.options import FILE, check_model_output, column_options, device_option, stream_examples
+from hdstream.cli.options import FILE, check_model_output, device_option
 from hdstream.cli.terminal import plural, progress
 from hdstream.errors import DataError
 from hdstream.formats.files.reader import Columns, text_fields
@@ -56,7 +57,9 @@ def train(
     elif len(data) == 1 and not describe and columns == Columns():
         model, source, notes = _retrain(data[0], settings, device)
     else:
-        raise click.UsageError("a model file is retrained alone; give no other DATA, no --describe and no column")
+        raise click.UsageError(
+            "a model file is retrained alone; give no other DATA, no --describe and no option for columns"
+        )
     if len(model.labels) < 2:
         raise DataError(f"there is only the label {model.labels[0][:60]!r}; a model needs at least two")
     model.save(output)
@@ -80,8 +83,9 @@ def _train(
     fields = dict.fromkeys(field for path in data for field in text_fields(path, columns))
     descriptions = {label.strip(): text for label, _, text in (each.partition("=") for each in describe)}
     model = Model(labels=descriptions, device=device, **{"text_fields": tuple(fields)} | settings)
-    rows = _learn(model, stream_examples(data, columns, model.labels))
-    notes = [f"The text came from {', '.join(map(repr, fields))}; --text-column chooses others."] if fields else []
+    accounts: Accounts = {}
+    rows = _learn(model, stream_examples(data, columns, model.labels, accounts))
+    notes = [*describe_columns(accounts), *describe_dropped(accounts, columns)]
     return _Trained(model, plural(rows, "row") if rows else "their descriptions", notes)
 
 

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from hdstream.cli import printable
+from hdstream.cli.data import column_options, load_examples
 from hdstream.cli.evaluate import seed_option
 from hdstream.cli.model_options import model_options
-from hdstream.cli.options import FILE, column_options, device_option, load_examples
+from hdstream.cli.options import FILE, device_option
 from hdstream.cli.terminal import json_option, print_json, print_table, progress
 from hdstream.evaluation.outputs import check_output, write_output
 from hdstream.formats.files.reader import Columns

@@ -9,7 +9,8 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from hdstream.errors import DataError
-from hdstream.model.encoding.encoder import identify
+from hdstream.model.encoding.encoder import Encoder
+from hdstream.model.settings import Settings
 from hdstream.stream.config import Config
 from hdstream.stream.feedback.client import send_feedback
 from hdstream.stream.kafka.mock import MockBroker, MockCluster
@@ -129,7 +130,7 @@ class Demo:
 def _split(examples: Labelled) -> tuple[Labelled, Labelled, Labelled]:
     """Returns one example of each label to start from, the stream, and a quarter that is scored but never taught."""
     random.Random(0).shuffle(examples)
-    keys = [key for key, _ in identify([text for text, _ in examples])]
+    keys = Encoder(Settings()).keys([text for text, _ in examples])
     pairs = zip(keys, examples, strict=True)
     distinct = {key: (text[:_MAX_CHARACTERS], label) for key, (text, label) in pairs if key}.values()
     seeds = {label: (text, label) for text, label in distinct}

@@ -10,9 +10,9 @@ from sklearn.utils.multiclass import unique_labels
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from hdstream.errors import DataError
+from hdstream.jit import Integers
 from hdstream.model.api import Model
 from hdstream.model.backends.device import DeviceName
-from hdstream.model.kernels.jit import Integers
 from hdstream.model.learning.dataset import listed
 from hdstream.model.settings import Algebra, Rule, Settings
 
@@ -31,6 +31,8 @@ class HdstreamClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         classes_: The labels that it was fitted to, in the order of the columns of its scores and probabilities.
         model_: The fitted `Model`, whose labels are the `str` of those in `classes_`.
     """
+
+    fold = redact = None  # for an estimator that was pickled before these settings existed
 
     def __init__(
         self,
@@ -52,6 +54,8 @@ class HdstreamClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         strip_quotes: bool = _USUAL.strip_quotes,
         text_fields: Sequence[str] = _USUAL.text_fields,
         memory_bytes: int = _USUAL.memory_bytes,
+        fold: bool | None = _USUAL.fold,
+        redact: Sequence[str] | None = _USUAL.redact,
         device: DeviceName = "auto",
     ) -> None:
         # scikit-learn reads the parameters from this signature, and wants each stored as it is given.
@@ -172,7 +176,7 @@ class HdstreamClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def _columns(self, labels: Sequence[str | None]) -> Integers:
         if None in labels:
-            raise DataError("the model has no examples, since no text so far held a letter or a digit")
+            raise DataError("the model has no examples, since no text so far held a letter, a digit or an emoji")
         column_of = {str(label): column for column, label in enumerate(self.classes_.tolist())}
         return np.array([column_of[str(label)] for label in labels], np.int64)
 

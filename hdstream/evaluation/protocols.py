@@ -34,7 +34,7 @@ def predict_then_learn(model: Model, rows: _Rows, tally: Tally, batch_size: int)
         tally.add(model, texts, labels)
         model.learn(texts, labels)
     if not model.summary().examples:
-        raise DataError("there is nothing to learn: no text holds a letter or a digit")
+        raise DataError("there is nothing to learn: no text holds a letter, a digit or an emoji")
     tally.untaught.clear()  # in a stream, every label is new once
     return sorted({len(tally.right) * (part + 1) // _STREAM_PARTS for part in range(_STREAM_PARTS)} - {0})
 

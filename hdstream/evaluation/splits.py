@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hdstream.errors import DataError
-from hdstream.model.encoding.encoder import Encoder, identify
-from hdstream.model.kernels.jit import Integers
+from hdstream.jit import Integers
+from hdstream.model.encoding.encoder import Encoder
 from hdstream.model.settings import Settings
 
 
@@ -30,11 +30,6 @@ class Examples(NamedTuple):
 class Split(NamedTuple):
     train: Examples
     test: Examples
-
-
-def keys_of(texts: Sequence[str], settings: Settings) -> list[int]:
-    """Returns a key for each text. Keys are equal for texts that a model with these settings takes for the same."""
-    return [key for key, _ in identify(Encoder(settings).clean(texts))]
 
 
 def hold_out(examples: Examples, share: float, settings: Settings, seed: int) -> Split:
@@ -71,7 +66,7 @@ def _places(examples: Examples, settings: Settings, seed: int) -> Integers:
     seconds where most groups are single rows, and refuses small classes.
     """
     require_two_labels(examples.labels)
-    keys, chance = keys_of(examples.texts, settings), random.Random(seed)
+    keys, chance = Encoder(settings).keys(examples.texts), random.Random(seed)
     label_of = dict(zip(keys, examples.labels, strict=True))
     ordered = sorted(label_of, key=lambda key: (label_of[key], chance.random()))
     place_of = {key: place for place, key in enumerate(ordered)}

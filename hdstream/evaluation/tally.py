@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hdstream.jit import Floats
 from hdstream.model.api import Model
 from hdstream.model.inference.decisions import Decisions, Thresholds
 from hdstream.model.inference.explanations import Explanation
-from hdstream.model.kernels.jit import Floats
 
 NO_LABEL = -1  # the answer of a model without examples
 LEVELS = 1001  # confidences are counted by the thousandth

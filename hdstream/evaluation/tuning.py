@@ -9,9 +9,10 @@ from typing import Any
 from sklearn.metrics import accuracy_score, f1_score
 
 from hdstream.errors import DataError
-from hdstream.evaluation.splits import Examples, Split, k_fold, keys_of
+from hdstream.evaluation.splits import Examples, Split, k_fold
 from hdstream.model.api import Model
 from hdstream.model.backends.device import DeviceName
+from hdstream.model.encoding.encoder import Encoder
 from hdstream.model.learning.state import OnProgress
 from hdstream.model.settings import Settings
 
@@ -64,7 +65,7 @@ def search_settings(
     `on_progress` is told after each fit how many fits are done, and how many there are in all.
     """
     start = Settings.of(fixed)
-    if (distinct := len(set(keys_of(examples.texts, start)))) < 2 * folds:
+    if (distinct := len(set(Encoder(start).keys(examples.texts)))) < 2 * folds:
         raise DataError(f"{distinct} distinct texts are too few to nest {folds} folds; give at least {2 * folds}")
     changes = list(_changes(start, fixed))
     fits, fits_in_all = count(1), folds * ((folds + 1) * (len(changes) + 1) + 1)

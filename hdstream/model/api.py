@@ -8,13 +8,12 @@ from typing import Any, NamedTuple, Self
 
 from msgspec.structs import replace
 
+from hdstream.jit import Floats
 from hdstream.model import serialization
 from hdstream.model.backends.device import Device, DeviceName
-from hdstream.model.encoding.encoder import identify
 from hdstream.model.inference.cascade import escalation_threshold
 from hdstream.model.inference.decisions import Decisions, Thresholds
 from hdstream.model.inference.explanations import Explanation
-from hdstream.model.kernels.jit import Floats
 from hdstream.model.labels import Classes
 from hdstream.model.learning import dataset
 from hdstream.model.learning.examples import Example, Provenance
@@ -104,7 +103,9 @@ class Model:
             described = {label: description for label, description in declared.items() if description is not None}
             seed_texts, seed_labels = dataset.seed_rows(seeded | described)
             cleaned = state.encoder.clean(texts)
-            examples = dataset.distinct_examples([*seed_texts, *cleaned], seed_labels + labels, classes)
+            examples = dataset.distinct_examples(
+                state.encoder.identify([*seed_texts, *cleaned]), seed_labels + labels, classes
+            )
             self._fit_examples(classes, examples, on_progress)
         return self
 
@@ -209,13 +210,13 @@ class Model:
         """Tells which texts were taught, and so follow their lesson and not the scores.
 
         Args:
-            texts: The texts to look for. Case, spacing and invisible characters do not matter.
+            texts: The texts to look for. Case, spacing, invisible characters and what the model folds do not matter.
 
         Returns:
             For each text, whether the model remembers it as an example.
         """
         state = self._shared.state
-        keys = [key for key, _ in identify(state.encoder.clean(dataset.listed(texts, "texts")))]
+        keys = state.encoder.keys(dataset.listed(texts, "texts"))
         with self._shared.excluding_writers():
             return [key in state.memory.by_key for key in keys]
 

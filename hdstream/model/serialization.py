@@ -22,9 +22,9 @@ import numpy as np
 from msgspec import msgpack
 
 from hdstream.errors import ConfigError, DataError, ModelFileError
+from hdstream.jit import Floats
 from hdstream.model.encoding.embedder_spec import EmbedderSpec
 from hdstream.model.encoding.hypervector import HypervectorLayout
-from hdstream.model.kernels.jit import Floats
 from hdstream.model.labels import Classes
 from hdstream.model.learning.archive import Archive, Layer
 from hdstream.model.learning.arow import RULE_VERSION

@@ -10,6 +10,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from hdstream.errors import ConfigError
+from hdstream.formats.redaction import PersonalData
 
 Algebra = Literal["block", "map", "bsc", "hrr", "fhrr"]
 Rule = Literal["confidence", "bundle"]
@@ -19,7 +20,8 @@ MAX_WORD_NGRAM, MAX_CHARACTER_NGRAM = 4, 5
 
 # A change to the encoder is a new setting, whose default gives new models the change. A model that was stored before
 # the setting existed must decide as it did, so each such setting is listed here with the value that keeps it so.
-EARLIER_BEHAVIOUR: dict[str, Any] = {}
+# None means off, as False and () do, but tells a setting that the model lacked from one that its user turned off.
+EARLIER_BEHAVIOUR: dict[str, Any] = {"fold": None, "redact": None}
 
 
 class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -42,6 +44,8 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     strip_quotes: bool = False
     text_fields: tuple[str, ...] = ()
     memory_bytes: Annotated[int, Meta(ge=1 << 16)] = 128 << 20
+    fold: bool | None = True
+    redact: tuple[PersonalData, ...] | None = ("card",)
 
     def __post_init__(self) -> None:
         if not (self.word_ngrams or self.char_ngrams):

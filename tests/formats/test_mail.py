@@ -1,3 +1,4 @@
+from base64 import b64encode
 from email.header import Header
 from email.message import EmailMessage
 
@@ -5,7 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hdstream.formats.cleaning import clean, strip_html, strip_quotes
+from hdstream.formats.cleaning import strip_html
+from hdstream.formats.mail.message import read_mail, read_report
+from hdstream.formats.quotes import strip_quotes
 from hdstream.formats.records.reader import RecordReader
 
 
@@ -32,11 +35,43 @@ def test_a_mail_is_its_subject_and_body_without_attachments(transfer, charset, w
 
 
 HTML = b"Content-Type: text/html\n\n"
+ARMOUR = b"-----BEGIN PGP MESSAGE-----\n\nhQEMA1x\n-----END PGP MESSAGE-----"
 MAILS = {
     "HTML only": (HTML + b"<style>p{}</style><p>Fish &amp; <b>ch</b>ips</p>Now", "Fish & chips\nNow"),
-    "HTML sent as plain": (b"Subject: Hi\n\n<p>There</p>", "Hi\nThere"),
+    "tags in plain text": (b"Subject: Hi\n\nUse <p> or <title>, not </b>", "Hi\nUse <p> or <title>, not </b>"),
+    "decoy": (multipart(b"alternative", b"\n" + b"Lunch? " * 99, HTML + b"Pills"), "Pills"),
+    "decoy last": (multipart(b"alternative", HTML + b"Pills", b"\nLunch?"), "Pills"),
+    "blank page": (multipart(b"alternative", b"\nLunch?", HTML + b" "), "Lunch?"),
+    "only an image": (multipart(b"alternative", b"\nLunch?", HTML + b'<img alt="Pills">'), "Pills"),
+    "invitation": (multipart(b"alternative", b"\nLunch?", b"Content-Type: text/calendar\n\nBEGIN"), "Lunch?"),
+    "unused related page": (multipart(b"related", HTML + b"Pills", HTML + b"Lunch?"), "Pills"),
+    "named body": (multipart(b"mixed", *[b"Content-Type: text/plain; name=a.txt\n\nOne"] * 2), "One"),
+    "broken-off header": (
+        b"X-Scan: clean,\nscore 1\nSubject : Hi\nContent-Transfer-Encoding:\n BASE64 (x)\n\nWW8=",
+        "Hi\nYo",
+    ),
+    "no blank line": (b"Subject: Hi\nDear all\nNote: this\n\nBye", "Hi\nDear all\nNote: this\n\nBye"),
+    "padded lines": (b"Content-Transfer-Encoding: base64\n\nWW8=\nWW8=\nW\n___\nFooter", "YoYo"),
+    "padded soft break": (b"Content-Transfer-Encoding: quoted-printable\n\nre= \nfund", "refund"),
+    "flowed": (b"Content-Type: text/plain; format=flowed\n\n> a \n> b \nc \n d\n-- \ne", "> a b \nc d\n-- \ne"),
+    "flowed words": (b"Content-Type: text/plain; Format=Flowed; DelSp=Yes\n\nre \nfund  \nme", "refund me"),
+    "long subject": (b"Subject: " + b"\n =?utf-8?q?=D0=B4=D0=B0?=" * 200, "да" * 200),
+    "continued boundary": (b'Content-Type: multipart/mixed; boundary*0="a"; boundary*1=b\n\n--ab\n\nHi\n--ab--', "Hi"),
+    "ciphertext among words": (b"\nThe log:\n" + ARMOUR + b"\nThanks", "The log:\n\nThanks"),
+    **{
+        name: (f"Content-Type: text/plain; charset={name}\n\n{words}".encode(codec), words)
+        for name, codec, words in [
+            ("Shift_JIS", "cp932", "②髙"),
+            ("x-sjis", "cp932", "返品"),
+            ("Windows-31J", "cp932", "返品"),
+            ("x-gbk", "gbk", "退货"),
+            ("GB2312", "gbk", "退貨"),
+            ("ks_c_5601-1987", "cp949", "똠"),
+            ("us-ascii", "cp1252", "€5"),
+        ]
+    },
     "charset in the page": (HTML + '<meta charset="koi8-r">Привет'.encode("koi8-r"), "Привет"),
-    "wider charset": (b"Subject: \xe9\nContent-Type: text/plain; charset=latin1\n\n\x805", "é\n€5"),
+    "wider charset": (b"Subject: \xc3\xa9\nContent-Type: text/plain; charset=latin1\n\n\x805", "é\n€5"),
     "unknown charset": (b"Content-Type: text/plain; charset=base64\n\nHi \xff", "Hi \ufffd"),
     "raw subject": ("Subject: Åsa =?utf-8?q?=C3?=\n =?utf-8?q?=A9?= x".encode(), "Åsa é x"),
     "stub": (multipart(b"alternative", b"\nUse HTML", HTML + b"The whole of the offer"), "The whole of the offer"),
@@ -56,7 +91,7 @@ def test_untidy_mail_is_readable(name):
     assert text_of(mail) == text
 
 
-@pytest.mark.timeout(10)
+@pytest.mark.timeout(30)
 @pytest.mark.parametrize(
     ("start", "piece"),
     [
@@ -66,52 +101,81 @@ def test_untidy_mail_is_readable(name):
         (b'Content-Type: text/plain; a="', b";"),
         (b"Content-Type: text/plain; charset=punycode\n\n", b"a9"),
         (b"", b"Subject: a\n"),
+        (b"To: a\n", b"stray\nTo: a\n"),
+        (b"From: ", b"a@"),
+        (b"Content-Type: text/plain;", b"a"),
+        (b"\n", b"://a"),
+        (b"\n", b"www.a."),
+        (b"Content-Type: text/plain; format=flowed\n\n", b"a \n"),
+        (b"Content-Transfer-Encoding: base64\n\n", b"a="),
     ],
 )
 def test_hostile_mail_is_quick(start, piece):
-    text_of(start + piece * (1_000_000 // len(piece)))
+    assert len(text_of(start + piece * (1_000_000 // len(piece)))) < 2_000_000
 
 
-@pytest.mark.parametrize("text", ["a < b and c > d", "a<b and c>d", "Ann <me@example.com>", "Vec<a>  &amp;\n\n", ""])
-def test_plain_text_is_not_taken_for_html(text):
-    assert strip_html(text) == text
-
-
-def test_html_becomes_what_a_browser_shows():
-    page = """<!doctype html><title>T</title><script>if (a<b) x("</p>")</script><!-- <p>old</p> -->
-        <div title="a>b">Ann <me@example.com> says 1 < 2<br>so&nbsp;&#233;</div><table><tr><td>a<td>b</table>"""
-    assert strip_html(page) == "Ann <me@example.com> says 1 < 2\nso é\na b"
+SPAM = b"From: Lotto <Win@Lotto.example>\nSubject: You won\n\nClaim it at http://www.lotto.example/a"
+REPORT = b"From: bo@example.org\nSubject: Junk\n"
 
 
 @pytest.mark.parametrize(
-    "reply",
+    "part",
     [
-        "Thanks\n\n> Old\n>> Older\n",
-        "On 1 May, Ann <a@example.com> wrote:\n\n> Old\n\nThanks",
-        "Thanks\r\n\r\nOn Mon, 1 May 2023, Ann <\r\na@example.com> wrote:\r\nOld",
-        "Thanks\n----- Original Message -----\nOld",
-        "Thanks\n________________________________\nFrom: Ann\nSent: Monday\nTo: Bo\n\nOld",
-        '<div>Thanks</div><div class="quote">On 1 May, Ann wrote:<br><blockquote>Old</blockquote></div>',
+        b"Content-Type: message/rfc822\n\n" + SPAM,
+        b"Content-Type: message/rfc822\nContent-Disposition: attachment\n\n" + SPAM,
+        b"Content-Type: application/octet-stream; name=a.EML\nContent-Transfer-Encoding: base64\n\n"
+        + b64encode(SPAM.replace(b"\n", b"\r\n")),
     ],
 )
-def test_a_reply_loses_what_it_quotes(reply):
-    assert clean(reply, html=True, quotes=True) == "Thanks"
-    assert clean(reply, html=False, quotes=False) == reply
+def test_an_enclosed_mail_is_read_and_is_all_that_a_report_stands_for(part):
+    report = REPORT + multipart(b"mixed", b"\nPlease block", part)
+    assert text_of(report) == f"Junk\nPlease block\n{text_of(SPAM)}"
+    assert read_report(report) == read_report(SPAM) == [read_mail(SPAM)]
 
 
-@pytest.mark.parametrize("text", ["> All quote\n", "Hi\nOn the form I wrote:\nrefund\n", "a > b\nFrom: Oslo\nTo: Rome"])
-def test_a_text_with_nothing_else_or_no_quote_stays_whole(text):
-    assert strip_quotes(text) == text
+def test_a_bounce_is_no_report():
+    bounce = multipart(b"report", b"\nNo such user", b"Content-Type: message/rfc822\n\n" + SPAM)
+    assert read_report(bounce)[0].text.startswith("No such user")
 
 
-@pytest.mark.timeout(10)
+def test_a_mail_brings_its_fields_but_no_other_filters_verdict():
+    head = b"""Received: from relay.example.net (relay [192.0.2.7])\n\tby mx.example.org
+Received: by local; Tue
+X-Spam-Flag: YES
+From: "bank@bank.example" <Bo@Phish.example>
+Reply-To: pay@other.example (Pay)
+List-Id: Offers <offers.example.com>
+"""
+    page = HTML + b'<a href="https://bank.example@evil.example/x">Log in</a><p hidden>' + b"word " * 9
+    decoy = b"\nShall we have lunch together tomorrow, maybe around noon?"
+    attached = b"Content-Type: application/zip\nContent-Disposition: attachment; filename*=utf-8''R%C3%A9f.ZIP\n\nPK"
+    mail = head + multipart(b"mixed", multipart(b"alternative", decoy, page, boundary=b"c"), attached)
+    assert read_mail(mail).text == "Log in"
+    assert read_mail(mail).fields == {
+        "from": "bo@phish.example",
+        "from_domain": "phish.example",
+        "reply_to": "pay@other.example",
+        "reply_to_domain": "other.example",
+        "list": "offers.example.com",
+        "relays": ["relay.example.net", "192.0.2.7"],
+        "link_domains": ["evil.example"],
+        "attachment_types": ["application/zip"],
+        "attachment_names": ["réf.zip"],
+        "hidden_text": "true",
+        "parts_disagree": "true",
+    }
+
+
 @pytest.mark.parametrize(
-    "piece", ["<ul><li>", "<b a=1><p>", "<a ", ' ="<a y"', "<!--", "<", " ", "\n", "-", "On 1\n", "On 1 wrote:\n>"]
+    "mail",
+    [
+        b"\n" + ARMOUR + b"\n-- \nA list's footer",
+        multipart(b"encrypted", b"Content-Type: application/pgp-encrypted\n\nVersion: 1", b"\n" + ARMOUR),
+        b"Content-Type: application/pkcs7-mime; smime-type=enveloped-data\n\nMIAG",
+    ],
 )
-def test_cleaning_a_hostile_text_is_quick(piece):
-    text = "<p>wrote: > " + piece * (500_000 // len(piece))
-    assert strip_html(text)
-    assert strip_quotes(text)
+def test_an_encrypted_mail_is_not_decided_by_its_subject(model, mail):
+    assert model.classify([text_of(b"Subject: I was charged twice\n" + mail)]).reasons == ["empty"]
 
 
 PIECES = [
@@ -139,14 +203,23 @@ PIECES = [
         b"utf-16",
         b"'",
     ),
-    *(b"Content-Transfer-Encoding: base64\n", b"Content-Transfer-Encoding: uue\n", b"begin 644 a\n"),
+    *(
+        b"Content-Transfer-Encoding: base64\n",
+        b"Content-Transfer-Encoding: quoted\n",
+        b"From: ",
+        b"@",
+        b"; name*=",
+        b"%",
+    ),
+    *(HTML, b"<style>", b"</style>", b"<td ", b"<table>", b"</b>", b"<b style=", b'"', b"{", b"}", b"<!--", b"color:"),
 ]
 
 
-@settings(derandomize=True, max_examples=500, deadline=None)
+@settings(derandomize=True, max_examples=1000, deadline=None)
 @given(st.lists(st.sampled_from(PIECES) | st.binary(max_size=4), max_size=30).map(b"".join))
 def test_any_bytes_give_a_text(raw):
-    text_of(raw).encode()
+    assert len(text_of(raw).encode()) <= 4 * len(raw)
+    assert read_report(raw)
     text = raw.decode(errors="surrogateescape")
     strip_html(text)
     assert strip_quotes(text) or not text

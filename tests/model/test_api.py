@@ -230,9 +230,10 @@ def test_bad_input_is_named_and_changes_nothing(model, call, message):
     assert model.to_bytes() == before
 
 
-def test_the_character_table_never_changes():
-    digest = hashlib.sha256(b"".join(part.astype("<u4").tobytes() for part in character_table()))
-    assert digest.hexdigest()[:16] == "dd571a74a064bc97"
+@pytest.mark.parametrize(("fold", "expected"), [(False, "dd571a74a064bc97"), (True, "28e01f3d33afde8c")])
+def test_a_character_table_never_changes(fold, expected):
+    digest = hashlib.sha256(b"".join(part.astype("<u4").tobytes() for part in character_table(fold)))
+    assert digest.hexdigest()[:16] == expected
 
 
 def test_the_default_path_imports_no_torch(model_file):

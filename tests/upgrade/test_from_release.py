@@ -98,6 +98,7 @@ def test_a_released_model_file_decides_as_it_did(stored, tickets, name):
 def test_a_released_estimator_unpickles(stored, tickets):
     estimator = pickle.loads((stored.folder / "estimator.pickle").read_bytes())
     assert estimator.predict(tickets[2]).tolist() == stored.decided["plain"][0]
+    assert estimator.fit(*tickets[:2]).predict(tickets[2]).tolist() == stored.decided["plain"][0]
 
 
 @pytest.mark.parametrize("name", ["plain", "embedder"])

@@ -101,6 +101,7 @@ def as_released(data):
     def as_it_was(state):
         assert state.pop("declared") is not None
         assert not (state["classes"].pop("route_names") or state["classes"].pop("from_feedback"))
+        assert (state["settings"].pop("fold"), state["settings"].pop("redact")) == (None, None)
         state["rule_version"] = 1
         for example in (example for page in state["example_pages"] for example in page):
             example[3] = [lesson[:2] for lesson in example[3]]  # it did not note which class a lesson was merged from
@@ -162,16 +163,16 @@ def test_every_setting_that_a_released_file_lacks_says_how_such_a_file_behaves()
     assert set(Settings.__struct_fields__) == state["settings"].keys() | EARLIER_BEHAVIOUR.keys()
 
 
-def test_a_file_that_lacks_a_setting_decides_as_it_did_until_it_is_retrained(tickets, monkeypatch):
-    """Character n-grams stand in for a change to the encoder that came after the file was stored."""
-    monkeypatch.setitem(EARLIER_BEHAVIOUR, "char_ngrams", [])
-    earlier = Model(char_ngrams=[], word_ngrams=[1]).fit(*tickets[:2])
-    opened = Model.from_bytes(altered(earlier.to_bytes(), lambda state: state["settings"].pop("char_ngrams")))
-    assert opened.classify(tickets[2]).confidences == earlier.classify(tickets[2]).confidences
+def test_a_released_model_neither_folds_nor_redacts_until_it_is_retrained():
+    taught, respelt = ["Café 4111 1111 1111 1111"], ["cafe 4111 1111 1111 1111", "Café 5500 0000 0000 0004"]
+    opened = Model.from_bytes(stored(1)["first_model"])
+    saved_again = Model.from_bytes(opened.learn(taught, opened.labels[:1]).to_bytes())
+    assert saved_again.remembers(taught + respelt) == [True, False, False]
+    assert saved_again.classify(["👍"]).reasons == ["empty"]
 
-    saved_again = Model.from_bytes(opened.to_bytes())
-    assert saved_again.settings.char_ngrams == ()
-    assert saved_again.retrained().checksum == Model(word_ngrams=[1]).fit(*tickets[:2]).checksum
+    retrained = saved_again.retrained()
+    assert retrained.remembers(taught + respelt) == [True, True, True]
+    assert b"4111 1111" not in retrained.to_bytes()
 
 
 def test_weights_of_an_earlier_rule_learn_on_and_those_of_a_later_one_only_classify(model, tickets):

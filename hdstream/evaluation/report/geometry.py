@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.manifold import TSNE
 
+from hdstream.jit import Floats
 from hdstream.model.api import Model
 from hdstream.model.inference.geometry import as_cosines
-from hdstream.model.kernels.jit import Floats
 
 _PERPLEXITY, _ITERATIONS = 20, 500
 

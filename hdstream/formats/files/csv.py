@@ -8,15 +8,26 @@ from functools import partial
 from io import StringIO
 from itertools import chain, islice
 from pathlib import Path
+from typing import Any
 
 from hdstream.errors import DataError
 from hdstream.formats.files.blocks import MAX_ROW_CHARACTERS, read_blocks, row_too_long
-from hdstream.formats.files.columns import Columns, Examples, Request
+from hdstream.formats.files.columns import label_matches
 from hdstream.formats.files.header_row import Header, Row, choose_header, examples_below, possible_headers
+from hdstream.formats.files.request import Columns, Examples, Request
 
 _SEPARATORS = ",\t;|"
 _EXCEL_SEPARATOR_LINE = re.compile(r'"?sep=([^"\n ])', re.IGNORECASE)
 _HOW_TO_QUOTE = 'put the whole cell in double quotes and write each quote inside it twice ("")'
+_MOST_LABELS, _MOST_SUSPECTS = 10_000, 10_000
+
+
+class _QuoteError(DataError):
+    def __init__(self, line: int) -> None:
+        super().__init__(
+            f"line {line}: a cell opens with a quote that is not closed at the cell's end; {_HOW_TO_QUOTE}"
+        )
+        self.line = line
 
 
 def read_table(path: Path, request: Request, usual_separator: str) -> Examples:
@@ -30,10 +41,54 @@ def read_table(path: Path, request: Request, usual_separator: str) -> Examples:
         return
     rows = _rows(chain([start], blocks), header.separator, header.line)
     header = replace(header, names=next(rows)[1])
+    if header.separator == "\t":
+        rows = _until_quotes_are_text(rows, header, path, request)
+    rows = _without_merged(rows, header, request.columns)
     yield from examples_below(header, rows, request, "line", partial(_check_width, header))
 
 
-def _rows(blocks: Iterator[str], separator: str, first_line: int) -> Iterator[Row]:
+def _until_quotes_are_text(rows: Iterator[Row], header: Header, path: Path, request: Request) -> Iterator[Row]:
+    """Yields the rows of a TSV file. Many have no quoting, so once a quote proves to be text, all later ones are."""
+    try:
+        for line, cells in rows:
+            lines = "\t".join(cells).split("\n")
+            if len(lines) > 1 and all(each.count("\t") + 1 >= header.width for each in lines if each) and lines[-1]:
+                break
+            yield line, cells
+        else:
+            return
+    except _QuoteError as error:
+        line = error.line
+    yield from _rows(read_blocks(path, request.on_progress), "\t", line, csv.QUOTE_NONE)
+
+
+def _without_merged(rows: Iterator[Row], header: Header, columns: Columns) -> Iterator[Row]:
+    """Yields the rows, and then raises DataError if a cell ran from one stray quote over whole rows to another.
+
+    Such a cell is valid CSV. It shows in that each of its lines has one of the file's labels in the label's place.
+    """
+    places, separator, width = label_matches(header.names, columns), header.separator, len(header.names)
+    if not places:
+        yield from rows
+        return
+    at, labels, suspects = places[0], set[str](), dict[int, list[set[str]]]()
+    for line, cells in rows:
+        if len(cells) > at and len(labels) < _MOST_LABELS:
+            labels.add(cells[at].strip())
+        if "\n" in "".join(cells) and len(suspects) < _MOST_SUSPECTS:
+            lines = [each.split(separator) for each in separator.join(cells).split("\n") if each]
+            if len(lines) > 1 and all(len(each) >= width for each in lines):
+                suspects[line] = [{each[at].strip(), each[at - width].strip()} - {""} for each in lines]
+        yield line, cells
+    for line, found in suspects.items():
+        if sum(bool(each & labels) for each in found) >= max(2, len(found) / 2):
+            raise DataError(
+                f"line {line}: a cell opens with a quote, and runs over lines that look like {len(found)} rows; "
+                f"if they are, {_HOW_TO_QUOTE}"
+            )
+
+
+def _rows(blocks: Iterator[str], separator: str, first_line: int, quoting: Any = csv.QUOTE_MINIMAL) -> Iterator[Row]:
     """Yields the cells of each row from `first_line` on, after the number of the line on which the row starts."""
     line = first_line
 
@@ -48,15 +103,13 @@ def _rows(blocks: Iterator[str], separator: str, first_line: int) -> Iterator[Ro
                 raise row_too_long(line)
 
     lines = islice(chain.from_iterable(bounded_blocks()), first_line - 1, None)
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True, quoting=quoting)
     try:
         for cells in reader:
             yield line, cells
             line = first_line + reader.line_num
     except csv.Error:
-        raise DataError(
-            f"line {line}: a cell opens with a quote that is not closed at the cell's end; {_HOW_TO_QUOTE}"
-        ) from None
+        raise _QuoteError(line) from None
 
 
 def _find_header(start: str, columns: Columns, usual_separator: str) -> Header | None:

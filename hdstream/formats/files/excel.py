@@ -1,5 +1,6 @@
 """Reads texts and labels from the first sheet of an Excel workbook that has the columns."""
 
+import re
 import warnings
 import zipfile
 from collections.abc import Iterator
@@ -10,15 +11,19 @@ from pathlib import Path
 from typing import Any
 
 from hdstream.errors import DataError
+from hdstream.formats.documents import checked
 from hdstream.formats.files.blocks import errors_naming, opened
-from hdstream.formats.files.columns import Examples, Request, show
+from hdstream.formats.files.columns import show
 from hdstream.formats.files.header_row import Header, Row, choose_header, examples_below, possible_headers
+from hdstream.formats.files.request import Examples, Request
 
 # A workbook keeps all its strings in one table, which has to fit in memory.
 MAX_UNPACKED_BYTES = 256_000_000
 _MAX_PACKING_RATIO = 100
 _HARMLESS_BYTES = 4_000_000
 _MAX_ROWS = 1 << 20
+_ESCAPE = re.compile("_x([0-9A-Fa-f]{4})_")  # a character that XML cannot hold
+_STRICT_NAMESPACE = b"http://purl.oclc.org/ooxml/"
 _ERROR_VALUES = ("#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!")
 
 
@@ -44,10 +49,10 @@ def _examples(title: str, candidates: list[Header], rows: Iterator[Row], request
     with errors_naming(f"sheet {show([title])}"):
         header = choose_header(candidates, "row")
         below = ((number, _padded(cells, header)) for number, cells in rows if number > header.line)
-        for text, label in examples_below(header, below, request, "row", lambda *_: None):
+        for text, label, fields in examples_below(header, below, request, "row", lambda *_: None):
             if label in _ERROR_VALUES:
                 raise DataError(f"a label is the formula error {label}, expected a name; correct the formula")
-            yield text, label
+            yield text, label, fields
 
 
 def _padded(cells: list[str], header: Header) -> list[str]:
@@ -67,9 +72,18 @@ def _sheets(packed: bytes) -> list[Any]:
                 f"unpacks to {size:,} bytes or more, over the limit of {MAX_UNPACKED_BYTES:,} "
                 f"or {_MAX_PACKING_RATIO} times its size; save the sheet as 'CSV UTF-8'"
             )
+        if _is_strict(zipfile.ZipFile(BytesIO(packed))):
+            raise DataError(
+                "is a 'Strict Open XML Spreadsheet', which cannot be read; "
+                "open it and save it as 'Excel Workbook (.xlsx)', or as 'CSV UTF-8'"
+            )
         with warnings.catch_warnings(action="ignore"):  # about styles and extensions, which hold no text
             book = openpyxl.load_workbook(BytesIO(packed), read_only=True, data_only=True, keep_links=False)
         return [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
+
+
+def _is_strict(archive: zipfile.ZipFile) -> bool:
+    return any(_STRICT_NAMESPACE in archive.read(name) for name in archive.namelist() if name.endswith("workbook.xml"))
 
 
 def _rows(sheet: Any) -> Iterator[Row]:
@@ -90,7 +104,10 @@ def _as_typed(value: object) -> str:
         return str(value).upper()
     if isinstance(value, float):
         return f"{value:.15g}"
-    return str(value).replace("_x000D_", "\r").replace("\r\n", "\n").replace("\r", "\n")
+    text = str(value)
+    if "_x" in text:
+        text = checked(_ESCAPE.sub(lambda escape: chr(int(escape[1], 16)), text))
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 @contextmanager

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from hdstream.errors import DataError
 from hdstream.formats.files.blocks import numbered_lines, read_blocks
-from hdstream.formats.files.columns import Examples, Request
+from hdstream.formats.files.request import NO_FIELDS, Examples, Request
 
 _LABEL = re.compile(r"(?<!\S)__label__(\S*)\s*")
 
@@ -21,4 +21,4 @@ def read_fasttext(path: Path, request: Request) -> Examples:
                 f"line {line}: found {len(labels - {''})} labels, expected one, as in '__label__billing Refund me'; "
                 "give each line one label or, if the file is a table, end its name in .csv"
             )
-        yield "".join(pieces[::2]).strip(), labels.pop()
+        yield "".join(pieces[::2]).strip(), labels.pop(), NO_FIELDS

@@ -1,7 +1,6 @@
-"""Reads examples from a folder that has a subfolder or an mbox for each label."""
+"""Reads examples from a folder that has a subfolder, a Maildir or an mbox for each label."""
 
 import os
-from collections.abc import Iterator
 from pathlib import Path
 
 from hdstream.errors import DataError
@@ -13,19 +12,29 @@ from hdstream.formats.files.blocks import (
     read_blocks,
     unreadable,
 )
-from hdstream.formats.files.columns import Columns, Examples, Request, show
+from hdstream.formats.files.columns import show
 from hdstream.formats.files.mbox import read_eml, read_mbox
+from hdstream.formats.files.request import NO_FIELDS, Examples, Request
 
 _LEFT_BY_WINDOWS = ("thumbs.db", "desktop.ini")
+_DELIVERED = ("cur", "new")
+
+
+def is_folder(path: Path) -> bool:
+    return os.path.isdir(path)  # noqa: PTH112 - Path.is_dir raises on a path that may not be read
 
 
 def read_folder(folder: Path, request: Request) -> Examples:
+    unlabelled = Request(request.columns, labelled=False)
+    if is_folder(folder / "cur"):
+        yield from _account(folder, unlabelled)
+        return
     for entry in _entries(folder):
         with errors_naming(show([entry.name])):
-            if os.path.isdir(entry):  # noqa: PTH112 - Path.is_dir raises on a path that may not be read
-                yield from _label_folder(entry, request.labelled)
+            if is_folder(entry):
+                yield from _label_folder(entry, unlabelled, request.labelled)
             elif not request.labelled or format_suffix(entry) == ".mbox":
-                yield from _read_file(entry)
+                yield from _read_file(entry, unlabelled)
             else:
                 raise DataError(
                     "has no label, expected only a subfolder or an .mbox for each label here; "
@@ -33,41 +42,78 @@ def read_folder(folder: Path, request: Request) -> Examples:
                 )
 
 
-def _label_folder(folder: Path, labelled: bool) -> Examples:
+def _account(maildir: Path, request: Request) -> Examples:
+    """Yields the mails of a Maildir that is named itself, and of its folders, each labelled with its folder's name."""
+    folders = [entry for entry in _entries(maildir, hidden=True) if is_folder(entry / "cur")]
+    own_label = "INBOX" if folders else maildir.resolve().name.lstrip(".")
+    for folder, label in [(maildir, own_label), *((each, each.name.lstrip(".")) for each in folders)]:
+        yield from ((text, label, fields) for text, _, fields in _mails(folder, request))
+
+
+def _mails(maildir: Path, request: Request) -> Examples:
+    """Yields a Maildir's mails in order of delivery, without those that are marked as deleted."""
+    files = [file for name in _DELIVERED if is_folder(maildir / name) for file in _entries(maildir / name)]
+    for file in sorted(files, key=lambda each: each.name):
+        if "T" not in file.name.partition(":2,")[2] and _is_file(file):
+            with errors_naming(show([file.name])):
+                yield from read_eml(file, request)
+
+
+def _label_folder(folder: Path, request: Request, labelled: bool) -> Examples:
     label, empty = folder.name.strip(), True
-    for text in _texts_below(folder, (os.path.realpath(folder.parent),)):
+    for text, _, fields in _examples_below(folder, request, (os.path.realpath(folder.parent),)):
         empty = False
-        yield text, label
-    if labelled and (empty or not label):
+        yield text, label, fields
+    if labelled and (not label or (empty and not _is_maildir(folder))):
         raise DataError("is empty or has a blank name, expected a label with .txt or .eml files; correct or remove it")
 
 
-def _texts_below(folder: Path, above: tuple[str, ...]) -> Iterator[str]:
-    """Yields the texts at any depth in a folder. `above` holds the real paths of its parents, to catch a loop."""
+def _examples_below(folder: Path, request: Request, above: tuple[str, ...]) -> Examples:
+    """Yields the examples at any depth in a folder. `above` holds the real paths of its parents, to catch a loop."""
     if (real := os.path.realpath(folder)) in above:
         raise DataError("is a link to a folder above it; remove the link")
-    for entry in _entries(folder):
+    entries = _entries(folder)
+    if _is_maildir(folder):  # its other files are a mail server's indexes
+        yield from _mails(folder, request)
+        entries = [entry for entry in entries if is_folder(entry / "cur")]
+    for entry in entries:
         with errors_naming(show([entry.name])):
-            if os.path.isdir(entry):  # noqa: PTH112
-                yield from _texts_below(entry, (*above, real))
-            else:
-                yield from (text for text, _ in _read_file(entry))
+            yield from (
+                _examples_below(entry, request, (*above, real)) if is_folder(entry) else _read_file(entry, request)
+            )
 
 
-def _read_file(path: Path) -> Examples:
-    reader = {".txt": _read_text, ".eml": read_eml, ".mbox": read_mbox}.get(format_suffix(path))
-    if reader is None or not os.path.isfile(path):  # noqa: PTH113 - reading a pipe would wait for ever
+def _is_maildir(folder: Path) -> bool:
+    """A copy may have lost its empty folders, so `new` alone is enough if its files are not named as texts are."""
+    if is_folder(folder / "cur"):
+        return True
+    return is_folder(folder / "new") and all(
+        _is_file(entry) and entry.name[0].isdigit() and format_suffix(entry) not in _READERS
+        for entry in _entries(folder / "new")
+    )
+
+
+def _read_file(path: Path, request: Request) -> Examples:
+    reader = _READERS.get(format_suffix(path))
+    if reader is None or not _is_file(path):
         raise DataError("unknown kind of file, expected a .txt, .eml or .mbox file; rename it or move it out")
-    return reader(path, Request(Columns(), labelled=False))
+    return reader(path, request)
+
+
+def _is_file(path: Path) -> bool:
+    return os.path.isfile(path)  # noqa: PTH113 - reading a pipe would wait for ever
 
 
 def _read_text(path: Path, _: Request) -> Examples:
-    yield joined_blocks(read_blocks(path, None), MAX_ROW_CHARACTERS, "keep one example a file").strip(), ""
+    yield joined_blocks(read_blocks(path, None), MAX_ROW_CHARACTERS, "keep one example a file").strip(), "", NO_FIELDS
 
 
-def _entries(folder: Path) -> list[Path]:
+def _entries(folder: Path, *, hidden: bool = False) -> list[Path]:
     try:
         names = sorted(entry.name for entry in folder.iterdir())
     except OSError as error:
         raise unreadable(error) from None
-    return [folder / name for name in names if not name.startswith(".") and name.lower() not in _LEFT_BY_WINDOWS]
+    return [folder / name for name in names if hidden or not (name.startswith(".") or name.lower() in _LEFT_BY_WINDOWS)]
+
+
+_READERS = {".txt": _read_text, ".eml": read_eml, ".mbox": read_mbox}

@@ -1,19 +1,19 @@
 """Reads texts and labels from JSON Lines, and from one JSON array of objects."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from json import JSONDecodeError
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from hdstream.errors import DataError
+from hdstream.formats.documents import decode_json
 from hdstream.formats.files.blocks import joined_blocks, numbered_lines, read_blocks
-from hdstream.formats.files.columns import Examples, Request
 from hdstream.formats.files.json_rows import examples_in
+from hdstream.formats.files.request import Examples, Request
 
 MAX_ARRAY_CHARACTERS = 256_000_000
-
-_decode_object = msgspec.json.Decoder(dict[str, Any]).decode
 
 
 def read_json_lines(path: Path, request: Request) -> Examples:
@@ -33,8 +33,8 @@ def read_json(path: Path, request: Request) -> Examples:
 def _line_objects(blocks: Iterator[str]) -> Iterator[tuple[int, dict[str, Any]]]:
     for line, source in numbered_lines(blocks):
         try:
-            yield line, _decode_object(source)
-        except (msgspec.DecodeError, RecursionError) as error:
+            yield line, _object(decode_json(source))
+        except (ValueError, RecursionError) as error:
             if source.strip():
                 raise _malformed(source, error, line) from None
 
@@ -42,17 +42,34 @@ def _line_objects(blocks: Iterator[str]) -> Iterator[tuple[int, dict[str, Any]]]
 def _array_objects(source: str) -> Iterator[tuple[int, dict[str, Any]]]:
     place = ""
     try:
-        for number, item in enumerate(msgspec.json.decode(source, type=list[msgspec.Raw]), 1):
+        for number, item in enumerate(_items(source), 1):
             place = f"item {number}: "
-            yield number, _decode_object(item)
-    except (msgspec.DecodeError, RecursionError) as error:
+            yield number, _object(item)
+    except (ValueError, RecursionError) as error:
         raise DataError(
             f'{place}{_cause(error)}; expected one array of objects such as [{{"text": "...", "label": "..."}}]; '
             "correct it or export it again"
         ) from None
 
 
+def _items(source: str) -> Iterable[object]:
+    """Returns an array's items. If it is standard JSON, they are decoded one at a time, which takes far less memory."""
+    try:
+        return (decode_json(bytes(item)) for item in msgspec.json.decode(source, type=list[msgspec.Raw]))
+    except msgspec.DecodeError:
+        items: list[object] = decode_json(source)
+        return items
+
+
+def _object(document: object) -> dict[str, Any]:
+    if not isinstance(document, dict):
+        raise ValueError("found a value that is no object")
+    return document
+
+
 def _cause(error: Exception) -> str:
+    if isinstance(error, JSONDecodeError):
+        return f"the JSON is malformed at character {error.pos + 1:,}"
     return "the JSON is nested too deeply" if isinstance(error, RecursionError) else str(error)
 
 

@@ -8,6 +8,7 @@ import fastavro
 from fastavro import _read_py
 from fastavro.schema import SchemaParseException
 
+from hdstream.formats.documents import MARK_BAD_BYTES
 from hdstream.formats.records.framing import Decoder, Schema
 
 _FAULTS = (SchemaParseException, LookupError, TypeError, AttributeError, EOFError, OverflowError, MemoryError)
@@ -27,7 +28,7 @@ def decoder(schema: Schema) -> Decoder:
 
     def decode(payload: bytes) -> object:
         try:
-            return read(BytesIO(payload), guarded)
+            return read(BytesIO(payload), guarded, handle_unicode_errors=MARK_BAD_BYTES)
         except _FAULTS as error:
             raise ValueError("not Avro of this schema") from error
 

@@ -4,7 +4,7 @@ from base64 import b64decode
 from collections.abc import Iterable, Iterator, Mapping, Set
 from typing import Any
 
-from google.protobuf import json_format, message_factory
+from google.protobuf import message_factory
 from google.protobuf.descriptor_pb2 import DescriptorProto, FileDescriptorProto
 from google.protobuf.message import DecodeError
 
@@ -95,11 +95,25 @@ def _message(message: Any) -> object:
         case "google/protobuf/wrappers.proto":
             return message.value
         case "google/protobuf/struct.proto":
-            try:
-                return json_format.MessageToDict(message)
-            except json_format.Error as error:
-                raise ValueError("a Struct holds a number that JSON cannot") from error
+            return _as_json(message)
     return _Fields(message)
+
+
+def _as_json(message: Any) -> object:
+    """Returns what a Struct, a ListValue or a Value holds. The library's own converter refuses a NaN anywhere in it."""
+    match type(message).DESCRIPTOR.name:
+        case "Struct":
+            return {key: _as_json(message.fields[key]) for key in message.fields}
+        case "ListValue":
+            return list(map(_as_json, message.values))
+    match kind := message.WhichOneof("kind"):
+        case None | "null_value":
+            return None
+        case "struct_value" | "list_value":
+            return _as_json(getattr(message, kind))
+        case "number_value" if message.number_value.is_integer():
+            return int(message.number_value)
+    return getattr(message, kind)
 
 
 def _value(field: Any, value: Any) -> object:

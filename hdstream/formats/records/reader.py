@@ -7,7 +7,8 @@ from typing import Any, Literal
 
 import msgspec
 
-from hdstream.formats.paths import NotTextError, Step, parse_path, text_at
+from hdstream.formats.documents import decode_json, decode_msgpack, decode_usual_msgpack
+from hdstream.formats.paths import UNAVAILABLE, NotTextError, Step, parse_path, text_at
 from hdstream.formats.records.framing import FramedDecoder, SchemaSource, SchemaUnavailableError, UnknownSchemaError
 
 __all__ = [
@@ -30,7 +31,7 @@ PROBLEMS = (UNDECODABLE, NO_TEXT_FIELD, UNKNOWN_SCHEMA)
 
 _UNREADABLE = (msgspec.DecodeError, ValueError, TypeError, RecursionError)
 _VALUES_PER_SKIM = 128  # values are skimmed in groups, and one odd value sends its whole group the slow way
-_CODECS = {"json": msgspec.json, "msgpack": msgspec.msgpack}
+_DECODERS = {"json": decode_json, "msgpack": decode_msgpack}
 
 
 class RecordReader:
@@ -47,12 +48,13 @@ class RecordReader:
         if record_format == "text":
             self._skim, self._read_one = _decode_all, bytes.decode
         elif record_format == "email":
-            from hdstream.formats.mail import mail_text
+            from hdstream.formats.mail.message import read_mail
 
-            self._read_one = mail_text
-        elif record_format in _CODECS:
-            self._decode = _CODECS[record_format].Decoder().decode
-            self._skim = _field_skimmer(_CODECS[record_format], self._paths)
+            self._read_one = lambda value: read_mail(value).text
+            self._read_one(b"Content-Type: text/html\n\n")  # compiles the kernels now, and not in the middle of a batch
+        elif record_format in _DECODERS:
+            self._decode: Callable[[bytes], object] = _DECODERS[record_format]
+            self._skim = _field_skimmer(record_format, self._paths)
         else:
             self._decode = FramedDecoder(record_format, schemas).decode
 
@@ -97,7 +99,7 @@ def _decode_all(values: Sequence[bytes]) -> list[str]:
     return list(map(bytes.decode, values))
 
 
-def _field_skimmer(codec: Any, paths: list[tuple[Step, ...]]) -> Callable[[Sequence[bytes]], list[str]] | None:
+def _field_skimmer(record_format: str, paths: list[tuple[Step, ...]]) -> Callable[[Sequence[bytes]], list[str]] | None:
     """Returns a function that reads strings under plain keys without building the rest of each record.
 
     Returns None for other kinds of path.
@@ -121,12 +123,18 @@ def _field_skimmer(codec: Any, paths: list[tuple[Step, ...]]) -> Callable[[Seque
             fields.append((names[key], kind, msgspec.field(default_factory=default, name=key)))
         return msgspec.defstruct("Fields", fields, gc=False)
 
-    decode = codec.Decoder(shape(paths)).decode
+    record = shape(paths)
+    decode = msgspec.json.Decoder(record).decode
     getters = [attrgetter(".".join(names[key] for key in steps)) for steps in paths]
 
     def skim(values: Sequence[bytes]) -> list[str]:
-        records = list(map(decode, values))
+        if record_format == "json":
+            records = list(map(decode, values))
+        else:
+            records = msgspec.convert(list(map(decode_usual_msgpack, values)), list[record])  # type: ignore[valid-type]
         columns = [list(map(getter, records)) for getter in getters]
+        if any(UNAVAILABLE in column for column in columns):
+            columns = [["" if text == UNAVAILABLE else text for text in column] for column in columns]
         if not all(map(all, columns)):
             return ["\n".join(filter(None, parts)) for parts in zip(*columns, strict=True)]
         return columns[0] if len(columns) == 1 else list(map("\n".join, zip(*columns, strict=True)))

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from hdstream.jit import Hashes
 from hdstream.model.encoding.embeddings import Embeddings
 from hdstream.model.encoding.hypervector import Encoded
 from hdstream.model.encoding.tokens import to_utf8
-from hdstream.model.kernels.jit import Hashes
 from hdstream.model.learning.prototypes import DENSE_TEXTS_AT_ONCE, Prototypes, Ranking
 from hdstream.model.learning.state import State
 

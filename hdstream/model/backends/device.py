@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, get_args
 import numpy as np
 
 from hdstream.errors import ConfigError
+from hdstream.jit import Hashes
 from hdstream.model.backends.cpu import rank_on_cpu
 from hdstream.model.backends.gpu_ranker import GpuRanker, work_of
 from hdstream.model.backends.placement import CPU_CHOSEN, NO_GPU, UNCHECKED, DeviceName, Placement, on_cpu
@@ -18,7 +19,6 @@ from hdstream.model.backends.samples import sample_of_state
 from hdstream.model.encoding.embedder_spec import EmbedderSpec
 from hdstream.model.encoding.embeddings import Embeddings
 from hdstream.model.encoding.hypervector import NO_EMBEDDINGS
-from hdstream.model.kernels.jit import Hashes
 from hdstream.model.learning.prototypes import Ranking
 from hdstream.model.learning.state import OnProgress, State
 from hdstream.model.settings import Settings

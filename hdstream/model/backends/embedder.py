@@ -11,6 +11,7 @@ import torch
 from numpy.typing import NDArray
 
 from hdstream.errors import ConfigError
+from hdstream.jit import Floats
 from hdstream.model.backends import placement
 from hdstream.model.backends.embedder_loading import load, usual_prompt
 from hdstream.model.backends.embedder_runs import Runner, TextTokenizer, Tokens, cpu_precision
@@ -20,7 +21,6 @@ from hdstream.model.backends.placement import DeviceName, Placement, on_cpu
 from hdstream.model.backends.samples import GIBBERISH, PROBES, Sample, sample_of_texts
 from hdstream.model.encoding.embedder_spec import EmbedderSpec
 from hdstream.model.encoding.embeddings import COMPONENT_DEVIATION, MAX_EMBEDDING_SIZE, Embeddings
-from hdstream.model.kernels.jit import Floats
 from hdstream.model.learning.state import OnProgress
 
 _TEXTS_PER_TOKENIZING = 2048

@@ -15,9 +15,9 @@ import torch
 from llvmlite import binding
 from tokenizers import Tokenizer
 
+from hdstream.jit import Floats, Integers
 from hdstream.model.backends.out_of_memory import in_halves
 from hdstream.model.encoding.tokens import MAX_CHARACTERS
-from hdstream.model.kernels.jit import Floats, Integers
 
 _TOKENS_PER_BATCH = {"cpu": 1024, "cuda": 65_536}
 # A batch's longest text may be this many times as long as its shortest. A GPU minds launches more than padding.

@@ -19,13 +19,13 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from hdstream.errors import ConfigError
+from hdstream.jit import Hashes
 from hdstream.model.backends.gpu_kernels import bundle_windows, sum_rows
 from hdstream.model.backends.out_of_memory import in_halves
 from hdstream.model.encoding import algebras
 from hdstream.model.encoding.embeddings import Embeddings, circle, projection
 from hdstream.model.encoding.hypervector import HypervectorLayout
 from hdstream.model.encoding.tokens import to_utf8
-from hdstream.model.kernels.jit import Hashes
 from hdstream.model.learning.arow import Cells
 from hdstream.model.learning.prototypes import Prototypes, Ranking
 from hdstream.model.learning.scoring import weigh_all

@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from hdstream.errors import ConfigError
+from hdstream.jit import Codes, Hashes
 from hdstream.model.backends import placement
 from hdstream.model.backends.cpu import rank_on_cpu
 from hdstream.model.backends.gpu_check import TEXTS_TO_COMPARE, GpuCheck
 from hdstream.model.backends.placement import Placement, Work, on_cpu
 from hdstream.model.backends.samples import sample_of_state
 from hdstream.model.encoding.embeddings import Embeddings
-from hdstream.model.kernels.jit import Codes, Hashes
 from hdstream.model.learning.prototypes import Prototypes, Ranking
 from hdstream.model.learning.state import State
 

@@ -15,8 +15,8 @@ import numpy as np
 from numpy import float32
 from numpy.typing import NDArray
 
+from hdstream.jit import Bytes, Codes, Floats, Integers, kernel, step
 from hdstream.model.encoding.ngrams import ATOMS, INDEX_BITS, MAX_ENERGY, TOKEN_COUNT, NGrams
-from hdstream.model.kernels.jit import Bytes, Codes, Floats, Integers, kernel, step
 from hdstream.model.kernels.random import GAUSSIAN_DEVIATION, gaussian_integers, random_bytes
 from hdstream.model.kernels.simd import DOT_LANES, dense_length, dot
 from hdstream.model.settings import MAX_DENSE_DIMENSION, MAX_WORD_NGRAM, Algebra

@@ -10,8 +10,8 @@ from functools import cache
 import numpy as np
 from numpy.typing import NDArray
 
+from hdstream.jit import Floats
 from hdstream.model.encoding.algebras import CIRCLE
-from hdstream.model.kernels.jit import Floats
 from hdstream.model.kernels.random import GAUSSIAN_DEVIATION, gaussian_integers
 
 Embeddings = NDArray[np.int8]  # a row for each text

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hdstream.jit import Floats, Integers
 from hdstream.model.encoding import algebras
 from hdstream.model.encoding.embeddings import PHASOR_LENGTH, Embeddings, write_phasors
 from hdstream.model.encoding.ngrams import NGrams
-from hdstream.model.kernels.jit import Floats, Integers
 from hdstream.model.settings import Settings
 
 NO_EMBEDDINGS: Embeddings = np.empty((0, 0), np.int8)

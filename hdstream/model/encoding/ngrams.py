@@ -12,18 +12,16 @@ import numpy as np
 from numpy import int64, uint32, uint64
 from numpy.typing import NDArray
 
-from hdstream.model.encoding.characters import KIND_SHIFT, LETTER, MARK, SIGN, UNSPACED, CharacterTable, character_table
+from hdstream.jit import Bytes, Codes, Hashes, Integers, kernel, step
+from hdstream.model.encoding.characters import BLANK, KIND_SHIFT, LETTER, MARK, SIGN, UNSPACED, CharacterTable
 from hdstream.model.encoding.tokens import (
-    BLANK,
     BUFFER_LENGTH,
     MULTIPLIER,
     Tokens,
     new_tokens,
-    pack,
     read_tokens,
     scramble,
 )
-from hdstream.model.kernels.jit import Bytes, Codes, Hashes, Integers, kernel, step
 from hdstream.model.settings import MAX_CHARACTER_NGRAM, MAX_WORD_NGRAM
 
 INDEX_BITS = 20  # a code is an index in these low bits, and its sign in the next one
@@ -57,7 +55,7 @@ class NGrams(NamedTuple):
     codes: Codes
     energies: Bytes
     details: Codes  # each component's tokens and atoms; empty unless `detailed` was set
-    keys: Hashes  # identifies the normalised text; EMPTY_KEY where it has no letter or digit
+    keys: Hashes  # identifies the normalised text; EMPTY_KEY where it has no letter, digit or emoji
     bytes_read: Integers  # how much of each text was read before the limit on characters
 
 
@@ -66,12 +64,14 @@ def size_bits(sizes: Sequence[int]) -> int:
     return sum(1 << size for size in set(sizes))
 
 
-def find_ngrams(texts: Sequence[bytes], word_sizes: int, character_sizes: int, detailed: bool = False) -> NGrams:
-    """Returns the n-grams of texts that must be valid UTF-8, since the kernel trusts them.
+def find_ngrams(
+    data: Bytes, sizes: Integers, table: CharacterTable, word_sizes: int, character_sizes: int, detailed: bool = False
+) -> NGrams:
+    """Returns the n-grams of packed texts, which must be valid UTF-8, since the kernel trusts them.
 
-    The sizes are sets of bits, from `size_bits`. Word size 0 stands for the base component.
+    The sizes of n-grams are sets of bits, from `size_bits`. Word size 0 stands for the base component.
     """
-    return NGrams(*_find(*pack(texts), *character_table(), word_sizes, character_sizes, detailed))
+    return NGrams(*_find(data, sizes, *table, word_sizes, character_sizes, detailed))
 
 
 @step
@@ -223,12 +223,13 @@ def _find(
     sizes: Integers,
     entries: Codes,
     expansions: Codes,
+    twins: Codes,
     word_sizes: int,
     character_sizes: int,
     detailed: bool,
 ) -> tuple[Integers, Codes, Bytes, Codes, Hashes, Integers]:
     """Finds the n-grams of a packed batch. Returns the fields of `NGrams`, in order."""
-    table, tokens = CharacterTable(entries, expansions), new_tokens()
+    table, tokens = CharacterTable(entries, expansions, twins), new_tokens()
     offsets = np.empty(len(sizes) + 1, np.int64)
     keys, bytes_read = np.empty(len(sizes), np.uint64), np.empty(len(sizes), np.int64)
     codes, energies, details = np.empty(0, np.uint32), np.empty(0, np.uint8), np.empty(0, np.uint32)

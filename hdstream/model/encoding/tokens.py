@@ -11,23 +11,23 @@ import numpy as np
 from numpy import uint64
 
 from hdstream.errors import DataError
+from hdstream.jit import Bytes, Codes, Hashes, Integers, Masks, kernel, step
 from hdstream.model.encoding.characters import (
+    BLANK,
     COUNT_BITS,
     EXPANDS,
     KIND_SHIFT,
     LETTER,
     MARK,
     SPACE,
+    TWIN_SHIFT,
     CharacterTable,
-    character_table,
 )
-from hdstream.model.kernels.jit import Bytes, Codes, Hashes, Integers, Masks, kernel, step
+from hdstream.model.encoding.look_alikes import settle
 
 MAX_CHARACTERS = 4096
 BUFFER_LENGTH = MAX_CHARACTERS + (1 << COUNT_BITS) + 8  # the last character may expand past the limit
 MULTIPLIER = uint64(0xD6E8FEB86659FD93)
-
-BLANK = SPACE << KIND_SHIFT | ord(" ")
 
 _MAX_EXPANSION = 12  # three bytes may become 18 characters, and each of those a token with its blank
 
@@ -63,9 +63,9 @@ def pack(texts: Sequence[bytes]) -> tuple[Bytes, Integers]:
     return np.frombuffer(b"".join(texts), np.uint8), np.fromiter(map(len, texts), np.int64, len(texts))
 
 
-def spell(texts: Sequence[bytes]) -> list[list[str]]:
+def spell(texts: Sequence[bytes], table: CharacterTable) -> list[list[str]]:
     """Returns each text's normalised tokens, as strings."""
-    lines = _spell(*pack(texts), *character_table()).astype("<u4").tobytes().decode("utf-32-le").split("\n")
+    lines = _spell(*pack(texts), *table).astype("<u4").tobytes().decode("utf-32-le").split("\n")
     return [line.split(" ")[:-1] for line in lines[:-1]]
 
 
@@ -90,7 +90,7 @@ def _decode_wide(data: Bytes, position: int) -> tuple[int, int]:
 @step
 def _normalise(data: Bytes, start: int, end: int, table: CharacterTable, characters: Codes) -> tuple[int, int]:
     """Fills `characters`, with one blank for each run of spaces. Returns their number and the bytes read."""
-    position, length, previous = start, 0, BLANK
+    position, length, previous, seen = start, 0, BLANK, 0
     while position < end and length < MAX_CHARACTERS:
         point, width = int(data[uint64(position)]), 1
         if point >= 0x80:
@@ -101,6 +101,7 @@ def _normalise(data: Bytes, start: int, end: int, table: CharacterTable, charact
             characters[uint64(length)] = entry
             length += (entry | previous) != BLANK
             previous = entry
+            seen |= entry
             continue
         first = (entry & (1 << KIND_SHIFT) - 1) >> COUNT_BITS
         for part in range(first, first + (entry & (1 << COUNT_BITS) - 1)):
@@ -108,6 +109,9 @@ def _normalise(data: Bytes, start: int, end: int, table: CharacterTable, charact
             characters[uint64(length)] = entry
             length += (entry | previous) != BLANK
             previous = entry
+            seen |= entry
+    if seen >> TWIN_SHIFT:
+        length = settle(characters, length, table.twins)
     return length, position - start
 
 
@@ -160,9 +164,9 @@ def read_tokens(data: Bytes, start: int, end: int, table: CharacterTable, tokens
 
 
 @kernel
-def _spell(data: Bytes, sizes: Integers, entries: Codes, expansions: Codes) -> Codes:
+def _spell(data: Bytes, sizes: Integers, entries: Codes, expansions: Codes, twins: Codes) -> Codes:
     """Returns the code points of all the tokens, with a blank after each token and a line break after each text."""
-    table, tokens = CharacterTable(entries, expansions), new_tokens()
+    table, tokens = CharacterTable(entries, expansions, twins), new_tokens()
     spelt = np.empty(min(_MAX_EXPANSION * len(data), 2 * BUFFER_LENGTH * len(sizes)) + len(sizes), np.uint32)
     start = filled = 0
     for size in sizes:

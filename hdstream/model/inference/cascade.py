@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from hdstream.jit import Hashes
 from hdstream.model.backends.device import Device
 from hdstream.model.encoding.ngrams import EMPTY_KEY
 from hdstream.model.encoding.tokens import check_texts
-from hdstream.model.kernels.jit import Hashes
 from hdstream.model.learning.calibration import Calibration
 from hdstream.model.learning.prototypes import Ranking
 from hdstream.model.learning.state import State
@@ -39,7 +39,7 @@ def assess(state: State, device: Device, texts: Sequence[str], keep_scores: bool
 
     With `keep_scores`, the ranking holds every class's score and not only the two highest.
     """
-    texts = state.encoder.clean(texts)
+    texts = state.encoder.clean(texts) if state.embedder_spec else state.encoder.clean_for_ngrams(texts)
     if state.embedder_spec and len(state.stages) == 1:
         check_texts(texts)
         keys, ranking = _rank_by_meaning(state, device, texts, keep_scores, np.ones(len(texts), np.bool_))

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hdstream.errors import ConfigError
+from hdstream.jit import Floats, Integers
 from hdstream.model.encoding.ngrams import EMPTY_KEY
 from hdstream.model.inference.cascade import Assessment
-from hdstream.model.kernels.jit import Floats, Integers
 from hdstream.model.labels import Classes
 from hdstream.model.learning.state import State
 
@@ -123,7 +123,7 @@ class Decisions:
         """Why a router would send each text to review, or None where it would route the text.
 
         A reason is one of these:
-            "empty": The text has no letter or digit.
+            "empty": The text has no letter, digit or emoji.
             "untrained": Fewer than two classes have examples.
             "unfamiliar": The text resembles no class: it scores lower than nearly all that the model has got right.
             "ambiguous": The confidence is below the threshold.

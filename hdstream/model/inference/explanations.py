@@ -7,13 +7,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from hdstream.jit import Floats
 from hdstream.model.backends.device import Device
 from hdstream.model.encoding import algebras
 from hdstream.model.encoding.hypervector import Encoded, HypervectorLayout
 from hdstream.model.encoding.ngrams import BASE_ENERGY, FIRST_TOKEN, TOKEN_COUNT, NGrams
 from hdstream.model.encoding.tokens import to_utf8
 from hdstream.model.inference.decisions import Decisions
-from hdstream.model.kernels.jit import Floats
 from hdstream.model.learning.examples import Example
 from hdstream.model.learning.prototypes import Prototypes
 from hdstream.model.learning.scoring import weigh_all

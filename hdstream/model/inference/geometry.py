@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.sparse import csr_array
 
+from hdstream.jit import Floats
 from hdstream.model.backends.device import Device
 from hdstream.model.encoding.hypervector import Encoded
 from hdstream.model.encoding.tokens import to_utf8
-from hdstream.model.kernels.jit import Floats
 from hdstream.model.learning.scoring import weigh_all
 from hdstream.model.learning.state import State
 

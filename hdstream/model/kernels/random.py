@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from hdstream.model.kernels.jit import Hashes
+from hdstream.jit import Hashes
 
 GAUSSIAN_DEVIATION = 29.56  # the standard deviation of what `gaussian_integers` returns
 

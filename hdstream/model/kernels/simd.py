@@ -13,7 +13,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy import float32, uint64
 
-from hdstream.model.kernels.jit import Floats, step
+from hdstream.jit import Floats, step
 
 DOT_LANES = 64
 

@@ -14,7 +14,7 @@ import numpy as np
 from numpy import float32, uint64
 from numpy.typing import NDArray
 
-from hdstream.model.kernels.jit import Bytes, Codes, Floats, Integers, kernel, step
+from hdstream.jit import Bytes, Codes, Floats, Integers, kernel, step
 from hdstream.model.kernels.simd import DOT_LANES, dot
 from hdstream.model.learning.scoring import longest, rank, score, weigh
 

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from hdstream.model.kernels.jit import Floats
+from hdstream.jit import Floats
 
 MAX_OBSERVATIONS = 4096
 

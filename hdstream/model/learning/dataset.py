@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from hdstream.errors import DataError
 from hdstream.formats.spelling import composed
-from hdstream.model.encoding.encoder import Encoder, identify
+from hdstream.model.encoding.encoder import Encoder
 from hdstream.model.encoding.ngrams import EMPTY_KEY
 from hdstream.model.encoding.tokens import check_texts
 from hdstream.model.labels import Classes, check_label
@@ -62,13 +62,15 @@ def names_worth_seeding(labels: Sequence[str]) -> list[str]:
     return [label for label, count in Counter(labels).items() if count <= _FEW and re.search(r"[^\W\d_]{3}", label)]
 
 
-def distinct_examples(texts: Sequence[str], labels: Sequence[str], classes: Classes) -> list[Example]:
-    """Returns one example for each distinct text, with its most frequent label."""
+def distinct_examples(
+    identified: Sequence[tuple[int, bytes]], labels: Sequence[str], classes: Classes
+) -> list[Example]:
+    """Returns one example for each distinct key and text from `Encoder.identify`, with its most frequent label."""
     lessons = {label: (Lesson(class_id, _TRAINING),) for label, class_id in classes.current.items()}
     examples: dict[int, Example] = {}
     votes: dict[int, Counter[tuple[Lesson, ...]]] = {}
     empty = 0
-    for (key, text), label in zip(identify(texts), labels, strict=True):
+    for (key, text), label in zip(identified, labels, strict=True):
         if key == EMPTY_KEY:
             empty += 1
         elif key not in examples:
@@ -80,7 +82,7 @@ def distinct_examples(texts: Sequence[str], labels: Sequence[str], classes: Clas
             if tally[lessons[label]] >= tally[earlier.lessons]:
                 examples[key] = Example(key, earlier.serial, text, lessons[label])
     if not examples:
-        raise DataError("there is nothing to learn: no text holds a letter or a digit")
+        raise DataError("there is nothing to learn: no text holds a letter, a digit or an emoji")
     warn_of_empty(empty)
     return list(examples.values())
 
@@ -100,7 +102,7 @@ def reread(examples: Sequence[Example], old: Settings, new: Settings) -> list[Ex
     """
     merged: dict[int, tuple[bytes, tuple[Lesson, ...]]] = {}
     texts = cleaned_further(examples, old, new)
-    for example, (key, text) in zip(examples, identify(texts), strict=True):
+    for example, (key, text) in zip(examples, Encoder(new).identify(texts), strict=True):
         _, earlier = merged.pop(key, (b"", ()))
         lessons = earlier + example.lessons
         merged[key] = text, lessons[:1] + lessons[1:][1 - MAX_LESSONS :]
@@ -112,4 +114,4 @@ def reread(examples: Sequence[Example], old: Settings, new: Settings) -> list[Ex
 
 def warn_of_empty(count: int) -> None:
     if count:
-        warnings.warn(f"{count:,} of the texts held no letter or digit, and taught nothing", stacklevel=1)
+        warnings.warn(f"{count:,} of the texts held no letter, digit or emoji, and taught nothing", stacklevel=1)

@@ -12,7 +12,7 @@ from operator import attrgetter
 import msgspec
 import numpy as np
 
-from hdstream.model.kernels.jit import Hashes
+from hdstream.jit import Hashes
 
 MAX_LESSONS = 64  # an example with more lessons keeps its first one and its latest ones
 

@@ -12,8 +12,8 @@ from typing import NamedTuple, Self
 import msgspec
 import numpy as np
 
+from hdstream.jit import Codes, Floats, Integers
 from hdstream.model.encoding.hypervector import Encoded, HypervectorLayout
-from hdstream.model.kernels.jit import Codes, Floats, Integers
 from hdstream.model.learning import arow, scoring
 from hdstream.model.learning.arow import Cells
 

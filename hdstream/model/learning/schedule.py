@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from hdstream.model.kernels.jit import Floats, Integers
+from hdstream.jit import Floats, Integers
 from hdstream.model.kernels.random import random_numbers
 from hdstream.model.learning.arow import BUNDLE, COUNT, LEARN, OBSERVE, target_scores
 from hdstream.model.learning.examples import Example

@@ -3,8 +3,8 @@
 import numpy as np
 from numpy import float32, uint64
 
+from hdstream.jit import Bytes, Codes, Floats, Integers, kernel, step
 from hdstream.model.encoding.ngrams import BASE_ENERGY, INDEX_BITS
-from hdstream.model.kernels.jit import Bytes, Codes, Floats, Integers, kernel, step
 from hdstream.model.kernels.simd import sum_rows
 
 NO_CLASS = -1

@@ -12,11 +12,11 @@ from typing import NamedTuple
 import numpy as np
 
 from hdstream.errors import DataError
+from hdstream.jit import Codes
 from hdstream.model.encoding.embedder_spec import EmbedderSpec
-from hdstream.model.encoding.encoder import Encoder, identify
+from hdstream.model.encoding.encoder import Encoder
 from hdstream.model.encoding.hypervector import Encoded
 from hdstream.model.encoding.ngrams import EMPTY_KEY
-from hdstream.model.kernels.jit import Codes
 from hdstream.model.labels import Classes, looks_like_a_name
 from hdstream.model.learning.archive import Archive
 from hdstream.model.learning.arow import OBSERVE, RULE_VERSION
@@ -149,7 +149,7 @@ class State:
         """
         self.check_can_learn()
         schedule = LessonSchedule(self.settings.rule, self.lesson_count, len(feedback))
-        identities = identify([item.text for item in feedback])
+        identities = self.encoder.identify([item.text for item in feedback])
         outcomes = [self._take(item, *identity, schedule) for item, identity in zip(feedback, identities, strict=True)]
         self._carry_out(schedule)
         return outcomes

@@ -1,14 +1,16 @@
 """Carries over what a live model has been through to the model that is to take its place."""
 
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from hdstream.errors import DataError
+from hdstream.formats.redaction import is_redacted, redactions
 from hdstream.model.encoding.embeddings import Embeddings
-from hdstream.model.encoding.encoder import identify
+from hdstream.model.encoding.encoder import Encoder
 from hdstream.model.labels import Classes
 from hdstream.model.learning import unlearning
 from hdstream.model.learning.dataset import cleaned_further
@@ -29,22 +31,29 @@ class Erased(NamedTuple):
 
 
 def cleaned_keys(examples: Sequence[Example], settings: Settings) -> list[int]:
-    """Returns the other keys that the examples would have in a model which cleans its texts further."""
+    """Returns the other keys that the examples would have in a model which cleans or folds its texts otherwise."""
     ways = [replace(settings, strip_html=html, strip_quotes=quotes) for html, quotes in _CLEANINGS]
-    keys = {key for way in ways for key, _ in identify(cleaned_further(examples, settings, way))}
+    cleaned = [cleaned_further(examples, settings, way) for way in ways]
+    texts = {example.text.decode() for example in examples}.union(*cleaned)
+    keys = {key for _, key in _possible_keys(texts)}
     return sorted(keys - {example.key for example in examples})
 
 
 def without_erased(state: State, erased: Erased) -> tuple[State, int]:
     """Returns the state without the erased texts, and how many of them it had."""
     examples, settings = list(state.memory) if erased.keys else [], state.settings
-    times_ms = {**erased.cleaned_keys, **erased.keys} if settings.strip_html or settings.strip_quotes else erased.keys
-    as_erased = identify(cleaned_further(examples, settings, erased.settings))
+    may_be_cleaner = settings.strip_html or settings.strip_quotes or not state.has_texts
     found = {
-        example.key: time_ms
-        for example, (key, _) in zip(examples, as_erased, strict=True)
-        if (time_ms := times_ms.get(example.key) or erased.keys.get(key))
+        example.key: erased.cleaned_keys[example.key]
+        for example in examples
+        if example.key in erased.cleaned_keys and (may_be_cleaner or is_redacted(example.text.decode()))
     }
+    # The model that a text was erased from may have folded and redacted in any way.
+    as_erased = cleaned_further(examples, settings, replace(erased.settings, redact=()))
+    own_keys = enumerate(example.key for example in examples)
+    for row, key in chain(_possible_keys(as_erased), own_keys):
+        if key in erased.keys:
+            found[examples[row].key] = erased.keys[key]
     if not state.has_texts:
         kept = (example for example in state.memory if example.key not in found)
         return dataclasses.replace(state, memory=ExampleStore(settings.memory_bytes, kept)), len(found)
@@ -139,6 +148,14 @@ def keep_names(state: State, live: Classes) -> None:
         if label in classes.current:
             classes = classes.routing(classes.current[label], live.route_name(class_id))
     state.set_classes(classes)
+
+
+def _possible_keys(texts: Iterable[str]) -> Iterator[tuple[int, int]]:
+    """Yields each text's row with each key that the text can have, however a model folds and redacts."""
+    forms = [(row, form) for row, text in enumerate(texts) for form in redactions(text)]
+    for fold in (False, True):
+        identified = Encoder(Settings(fold=fold)).identify([form for _, form in forms])
+        yield from ((row, key) for (row, _), (key, _) in zip(forms, identified, strict=True))
 
 
 def _lacking(state: State, live: State) -> list[tuple[Example, Lesson]]:

@@ -2,10 +2,12 @@
 
 import time
 from collections.abc import Sequence
+from itertools import chain
 
 from hdstream.errors import ClusterError
 from hdstream.model.learning import succession
 from hdstream.model.learning.examples import Example
+from hdstream.model.learning.search import containing
 from hdstream.model.learning.unlearning import Selector, selected_keys
 from hdstream.stream.admin.connection import Connection
 from hdstream.stream.journal import backups, entries
@@ -33,6 +35,13 @@ def erase_entry(connection: Connection, selectors: Sequence[Selector]) -> tuple[
         earlier |= found
     also = [Selector(keys=frozenset(earlier))] if earlier else []
     return entries.Erase([*selectors, *also], sorted(cleaned)), len(earlier - live.memory.by_key.keys())
+
+
+def keys_containing(connection: Connection, phrases: Sequence[str]) -> frozenset[int]:
+    """Returns the keys of the examples that have any of the phrases, in the live model or in an earlier one."""
+    replica = connection.replica
+    states = chain([replica.model.state], (backups.load(replica, backup) for backup in replica.ledger.backups))
+    return frozenset(example.key for state in states for example in containing(list(state.memory), phrases))
 
 
 def clear_topics(connection: Connection, version: int) -> None:

@@ -8,7 +8,6 @@ from msgspec.structs import replace
 
 from hdstream.errors import ClusterError, DataError
 from hdstream.model import serialization
-from hdstream.model.encoding.encoder import identify
 from hdstream.model.inference.explanations import Explanation
 from hdstream.model.learning.unlearning import Effect, Selector
 from hdstream.stream.admin import erasing, reports
@@ -143,10 +142,24 @@ class AdminService:
         return send_feedback(self._cluster, self.names, bodies, patience_seconds, on_progress)
 
     def select(
-        self, ids: Iterable[str], texts: Sequence[str], by: str | None, since_ms: int | None, until_ms: int | None
+        self,
+        ids: Iterable[str],
+        texts: Sequence[str],
+        by: str | None,
+        since_ms: int | None,
+        until_ms: int | None,
+        containing: Sequence[str] = (),
     ) -> Selector:
-        """Returns the selector of the lessons that meet every condition given."""
-        return Selector(frozenset(ids) or None, self._keys(texts) or None, by, since_ms, until_ms)
+        """Returns the selector of the lessons that meet every condition given.
+
+        A text must have any one of `containing`. It is looked for now, also in the earlier models, and the selector
+        names only its key, so the words never reach the journal.
+        """
+        keys = self._keys(texts) or None
+        if containing:
+            found = erasing.keys_containing(self._connection, containing)
+            keys = found if keys is None else keys & found
+        return Selector(frozenset(ids) or None, keys, by, since_ms, until_ms)
 
     def lessons(self, selector: Selector, limit: int) -> tuple[list[reports.LessonRow], int]:
         """Returns the latest `limit` lessons that the selector picks (all, for 0), and how many it picks."""
@@ -162,7 +175,7 @@ class AdminService:
         selectors = [selector]
         if selector.ids:  # the record's text may also have been taught without its id
             keys = self._keys([each.text for each in self._look_up(selector.ids) if each.text])
-            selectors.append(replace(selector, ids=None, keys=keys & (selector.keys or keys)))
+            selectors.append(replace(selector, ids=None, keys=keys if selector.keys is None else keys & selector.keys))
         entry, only_in_history = erasing.erase_entry(self._connection, selectors)
         effect = self._preview(entry, force or dry_run)
         if dry_run:
@@ -202,7 +215,7 @@ class AdminService:
         return self._connection.replica.model
 
     def _keys(self, texts: Sequence[str]) -> frozenset[int]:
-        return frozenset(key for key, _ in identify(self._model.state.encoder.clean(texts)))
+        return frozenset(self._model.state.encoder.keys(texts))
 
     def _look_up(self, record_ids: Iterable[str]) -> list[Feedback]:
         """Returns the text of each input record, or why it has none."""

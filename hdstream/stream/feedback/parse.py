@@ -6,6 +6,7 @@ import msgspec
 from msgspec import Struct
 
 from hdstream.errors import DataError
+from hdstream.formats.documents import checked, decode_json, decode_msgpack
 from hdstream.model.labels import check_label
 from hdstream.stream import headers
 from hdstream.stream.config import Config
@@ -17,6 +18,7 @@ from hdstream.stream.reasons import Reason
 from hdstream.stream.routing.decode import TextReader
 
 _MAX_BY_CHARACTERS = 200
+_MSGPACK_MAPS = {bytes([first]) for first in (*range(0x80, 0x90), 0xDE, 0xDF)}
 
 
 @dataclass
@@ -40,15 +42,13 @@ class _Body(Struct):
     audit: bool | None = None
 
 
-_from_json, _from_msgpack = msgspec.json.Decoder(_Body).decode, msgspec.msgpack.Decoder(_Body).decode
-
-
 class FeedbackReader:
     """Parses feedback, and fetches the text of the input records that it names. One thread may use it."""
 
     def __init__(self, config: Config, reader: TextReader, lookup: RecordLookup, inputs: Inputs) -> None:
         self._reader, self._lookup, self._inputs = reader, lookup, inputs
         self._topics, self._limit = config.input.topics, config.input.record_limit
+        self._reads_mail = config.input.format == "email"
 
     def read(self, batch: Batch) -> list[Feedback]:
         """Returns the feedback in each row."""
@@ -97,7 +97,13 @@ class FeedbackReader:
 
     def _from_headers(self, stamp: headers.Stamp, value: bytes) -> Feedback:
         feedback = Feedback(None, stamp.correction, stamp.record_id, stamp.by, stamp.audit, stamp.label or None)
-        if value or not stamp.record_id:  # a dead letter that only points at its record has no value
+        if (
+            self._reads_mail and not stamp.record_id
+        ):  # it is no copy of an input record, so someone may have passed it on
+            from hdstream.formats.mail.message import read_report
+
+            feedback.text = "\n".join(mail.text for mail in read_report(value))
+        elif value or not stamp.record_id:  # a dead letter that only points at its record has no value
             self._take_text(feedback, value)
         return feedback
 
@@ -107,8 +113,10 @@ class FeedbackReader:
 
 
 def _from_body(value: bytes) -> Feedback:
-    value = value.removeprefix(b"\xef\xbb\xbf")
-    body = _from_json(value) if value.lstrip()[:1] == b"{" else _from_msgpack(value)
-    label, by = ("" if field is None else str(field) for field in (body.label, body.by))
+    document = decode_msgpack(value) if value[:1] in _MSGPACK_MAPS else decode_json(value)
+    if not isinstance(document, dict):
+        raise ValueError("feedback is not an object")
+    body = msgspec.convert({name: document.get(name) for name in _Body.__struct_fields__}, _Body)
+    label, by, record = ("" if field is None else checked(str(field)) for field in (body.label, body.by, body.id))
     problem = Reason.NO_TEXT if body.text is None and not body.id else None
-    return Feedback(body.text, label, body.id or "", by, bool(body.audit), problem=problem)
+    return Feedback(body.text and checked(body.text), label, record, by, bool(body.audit), problem=problem)

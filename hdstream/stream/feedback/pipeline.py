@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from confluent_kafka import KafkaException
 
-from hdstream.model.encoding.encoder import identify
 from hdstream.stream.config import Config
 from hdstream.stream.feedback.parse import Feedback, FeedbackReader
 from hdstream.stream.feedback.receipts import Answer, Receipts, agrees
@@ -98,7 +97,7 @@ class FeedbackPipeline:
     def _prepare(self, texts: Sequence[str]) -> list[_Prepared]:
         model = self._replica.model
         cleaned, embeddings = model.prepare(texts)
-        kept = [text.decode()[:_MAX_TEXT_CHARACTERS] for _, text in identify(cleaned)]
+        kept = [text.decode()[:_MAX_TEXT_CHARACTERS] for _, text in model.state.encoder.identify(cleaned)]
         return list(map(_Prepared, kept, embeddings, model.predict(texts)))
 
     def _entry(

@@ -85,6 +85,14 @@ SAME_EXAMPLES = {
     "clean.xlsx": xlsx(SHEET),
     "later-sheet.xlsx": xlsx([("Notes",), ("Exported in May",)], SHEET, [("text", "label"), ("other", "x")]),
     "titles.xlsx": xlsx([("Export",), (), (None, " Text", "Category", "Notes"), *[(None, *row) for row in EXAMPLES]]),
+    "escaped.xlsx": xlsx([[cell.replace("\n", "_x000A_") for cell in row] for row in SHEET]),
+    "pandas.jsonl": JSONL.replace("}", ', "score": NaN, "limit": -Infinity, "note": "\\ud83d"}'),
+    "pandas.json": ARRAY.replace("}", ', "score": NaN}').replace("please", "please\\ud83d"),
+    "unlabelled.csv": CSV + "More, \n",
+    "unlabelled.xlsx": xlsx([*SHEET, ("More",)]),
+    "unlabelled.jsonl": JSONL + jsonl({"text": "More"}),
+    "unlabelled-first.jsonl": jsonl({"text": "More"}) + JSONL,
+    "unlabelled-nan.jsonl": JSONL + jsonl({"text": "More", "label": float("nan")}),
     "windows.xlsx": xlsx([[cell.replace("\n", "_x000D_\n") for cell in row] for row in SHEET]),
 }
 
@@ -94,11 +102,21 @@ def test_a_file_as_people_save_it_reads_like_the_clean_one(save, name):
     path = save(name, SAME_EXAMPLES[name])
     assert is_data_file(path)
     assert list(read_examples(path)) == EXAMPLES
-    assert list(read_texts(path)) == [text for text, _ in EXAMPLES]
+    assert [text for text in read_texts(path) if text != "More"] == [text for text, _ in EXAMPLES]
 
 
 REFUSALS = {
-    "blank-label.csv": (CSV + "secret, \n", "line 5: the label .* is blank"),
+    "no-labels.csv": ("text,label\nsecret, \n", "none of its rows has a label"),
+    "stray-quotes.csv": ('text,label\na,ham\n"secret,ham\nb, c,ham\nsix 6",spam\n', "line 3: .*look like 3 rows"),
+    "two-desks.csv": ("Summary,Issue Type,Team\nsecret,a,b\n", "'Issue Type', 'Team'.*--label-column"),
+    "dutch.csv": (
+        "Samenvatting,Sleutel,Id van het bovenliggende issue,Soort\nsecret,A-1,1,x\n",
+        "'Samenvatting', 'Sleutel'",
+    ),
+    "strict.xlsx": (
+        zipped("xl/workbook.xml", 'xmlns="http://purl.oclc.org/ooxml/spreadsheetml/main"'),
+        "Strict Open XML",
+    ),
     "short-row.csv": (CSV + "secret\n", "line 5: found 1 cell"),
     "bare-comma.csv": (CSV + "secret, too,bugs\n", "line 5: found 3 cell.*double quotes"),
     "shifted.csv": ("text,label,notes\nsecret, too,bugs,\n", "line 2: found 4 cell"),
@@ -121,7 +139,6 @@ REFUSALS = {
     "sheet.xls": (CSV, "unknown kind of file"),
     "renamed.xlsx": (CSV, "not an .xlsx workbook"),
     "bomb.xlsx": (zipped("xl/sharedStrings.xml", bytes(10_000_000)), "unpacks to 10,000,000 bytes"),
-    "blank-label.xlsx": (xlsx([*SHEET, ("secret",)]), "sheet 'Sheet1': row 4: the label .* is blank"),
     "error-label.xlsx": (xlsx([*SHEET, ("secret", "#N/A")]), "formula error #N/A"),
     "no-label.xlsx": (xlsx([("Notes",)], [("text", "stars"), ("secret", 5)]), "'text', 'stars'.*--label-column"),
     "empty.xlsx": (xlsx(), "no rows"),
@@ -137,9 +154,8 @@ REFUSALS = {
     "malformed.jsonl": (JSONL + '\n{"text": "secret\n', "line 4: .*one whole object a line"),
     "array.jsonl": ('[\n{"text": "secret", "label": "a"}\n]', "line 1: found a JSON array"),
     "deep.jsonl": ('{"text": ' + "[" * 200_000, "line 1: .*nested too deeply"),
-    "null-label.jsonl": (jsonl({"text": "secret", "label": None}), "line 1: the label .* is blank"),
+    "null-label.jsonl": (jsonl({"text": "secret", "label": None}), "none of its rows has a label"),
     "list-label.jsonl": (jsonl({"text": "a", "label": ["secret"]}), "line 1: 'label' holds an array"),
-    "lost-label.jsonl": (JSONL + jsonl({"text": "secret"}), "line 3: no label column"),
     "other-label.jsonl": (JSONL + jsonl({"text": "secret", "topic": "a"}), "line 3: .*different keys"),
     "other-text.jsonl": (JSONL + jsonl({"title": "secret", "label": "a"}), "line 3: .*different keys"),
 }

@@ -85,6 +85,40 @@ def test_an_erased_text_does_not_return_in_a_model_that_cleans_it_otherwise(rout
     assert b"4111-secret" not in pull(router).to_bytes()
 
 
+@pytest.mark.parametrize(
+    ("live", "pushed"),
+    [({}, {"fold": False, "redact": []}), ({"fold": False, "redact": []}, {"redact": ["email", "card"]})],
+)
+def test_an_erased_text_does_not_return_in_a_model_that_folds_or_redacts_otherwise(
+    make_router, cli, tickets, tmp_path, pull, live, pushed
+):
+    text = "Zoë Quillfeather, zoe@example.org, paid with 4111 1111 1111 1111"
+    for name, settings in {"live": live, "pushed": pushed}.items():
+        Model(**settings).fit([*tickets[0], text], [*tickets[1], "billing"]).save(tmp_path / f"{name}.hds")
+    router = make_router(model=str(tmp_path / "live.hds"))
+    router.start()
+    cli("feedback", "erase", router.path, "--text", text)
+    for name in ("pushed", "live", "pushed"):
+        cli("model", "push", router.path, tmp_path / f"{name}.hds")
+        assert b"Quillfeather" not in pull(router).to_bytes()
+
+
+def test_a_persons_examples_are_erased_by_what_they_contain_also_from_the_history(router, cli, pull):
+    router.start()
+    texts = ["ANN Müller wants a refund", "Call (020) 7946-0000", "I cannot pay, says Joann Muller", "From ann muller"]
+    router.teach([{"text": text, "label": "billing", "by": str(by)} for by, text in enumerate(texts)])
+    cli("feedback", "undo", router.path, "--by", "3")
+    assert "no remembered text" in cli("feedback", "erase", router.path, "--containing", "Annabel", status=1).stderr
+    assert "letter or a digit" in cli("feedback", "erase", router.path, "--containing", " ", status=1).stderr
+
+    said = cli("feedback", "erase", router.path, "--containing", "Ann Muller", "--containing", "020 79460000").stdout
+    assert "1 text that only earlier models held" in said
+    cli("model", "rollback", router.path)
+    assert pull(router).remembers(texts) == [False, False, True, False]
+    stored = router.kafka.read(router.topic("journal"), router.topic("snapshots"))
+    assert not any(b"7946" in each.value() or b"Ann Muller" in each.value() for each in stored)
+
+
 def test_no_lesson_is_lost_to_a_push_under_steady_feedback(router, cli, tickets, model_file):
     worker, producer = router.start(), router.kafka.producer(**{"linger.ms": 0})
     pushing = router.adopt([*HDSTREAM, "model", "push", router.path, model_file], 0)

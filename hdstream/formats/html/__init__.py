@@ -1,0 +1,1 @@
+"""Reads HTML as its reader sees it. `visible` is the way in."""

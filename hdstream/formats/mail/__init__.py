@@ -1,0 +1,1 @@
+"""Reads raw mail as its recipient sees it. `message` is the way in."""

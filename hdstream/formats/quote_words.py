@@ -1,0 +1,49 @@
+"""Lists the words with which mail programs, in the main European languages, set an earlier message apart.
+
+Each is part of a regular expression, to be matched in any letter case.
+"""
+
+FROM = "from|von|de|da|van|från|fra|od|lähettäjä|feladó|de la|kimden|από|от|от кого|від"
+SENT = (
+    "sent|gesendet|envoyé|enviado|enviado el|enviada|enviada em|enviado em|enviados|inviato|verzonden|skickat|sendt|"
+    "wysłano|wysłane|odesláno|odoslané|lähetetty|elküldve|küldve|trimis|gönderildi|στάλθηκε|отправлено|надіслано"
+)
+DATE = "date|datum|fecha|data|dato|päivämäärä|dátum|tarih|ημερομηνία|дата"
+TO = "to|an|à|a|pour|para|aan|till|til|do|komu|adresat|vastaanottaja|címzett|către|kime|προς|кому"
+SUBJECT = (
+    "subject|betreff|objet|sujet|asunto|assunto|oggetto|onderwerp|ämne|emne|temat|předmět|predmet|aihe|tárgy|subiect|"
+    "konu|θέμα|тема"
+)
+
+# "On Monday, Ann wrote:"
+ATTRIBUTION_OPENER = "on|am|le|el|em|il|op|den|w dniu|dnia|dne|dňa|în|pe|στις|no dia|a"
+WROTE = (
+    r"wrote|writes|schrieb|a écrit|escribió|va escriure|escreveu|ha scritto|schreef|geschreven|skrev|napisał|pisze|"
+    r"napsal|napísal|kirjoitti|írta|a scris|yazdı|έγραψε|написал|пишет|пише"
+)
+
+ORIGINAL_MESSAGE = (
+    "original message|reply message|ursprüngliche nachricht|original-?nachricht|message d'origine|message original|"
+    "mensaje original|mensagem original|messaggio originale|oorspronkelijk bericht|origineel bericht|"
+    "ursprungligt meddelande|originalmeddelande|oprindelig meddelelse|opprinnelig melding|wiadomość oryginalna|"
+    "oryginalna wiadomość|původní zpráva|původní e-mail|alkuperäinen viesti|eredeti üzenet|mesaj original|"
+    "αρχικό μήνυμα|исходное сообщение"
+)
+FORWARDED_MESSAGE = (
+    "(?:begin )?forwarded message|weitergeleitete nachricht|anfang der weitergeleiteten (?:nachricht|e-mail)|"
+    "message transféré|début du message (?:réexpédié|transféré)|(?:inicio del )?mensaje reenviado|"
+    "(?:início da )?mensagem (?:re)?encaminhada|(?:inizio )?messaggio inoltrato|(?:begin )?doorgestuurd bericht|"
+    "vidarebefordrat (?:meddelande|brev|mejl)|(?:start på )?videresendt (?:meddelelse|melding|besked|mail)|"
+    "wiadomość przekazana dalej|początek przekazywanej wiadomości|treść przekazanej wiadomości|přeposlaná zpráva|"
+    "začátek přeposílané zprávy|välitetty viesti|továbbított üzenet|mesaj redirecționat|προωθημένο μήνυμα|"
+    "пересылаемое сообщение|пересланное сообщение|начало переадресованного сообщения"
+)
+# "VS" forwards in Danish and Norwegian, and replies in Finnish. It counts as a forward, which loses nothing.
+FORWARD_PREFIX = "fwd?|wg|tr|rv|enc|i|doorst|vb|vs|vl|pd|továbbítás|ilt|πρθ|пересл"
+
+# With these, senders point into the earlier message, where they may have written their answers.
+POINTING_BELOW = (
+    "(?:see|answers?|repl(?:y|ies)|responses?|comments?|notes?)(?: (?:my|the|are|is|in \\w+)){0,4} (?:below|in-?line)|"
+    "in (?:red|blue|green|bold) below|siehe unten|antworten? (?:steh\\w+ )?unten|ci-dessous|más abajo|"
+    "respuestas abajo|abaixo|qui sotto|zie (?:hier)?onder\\w*|se nedan|se nedenfor|poniżej|viz níže|см\\. ниже"
+)

@@ -1,0 +1,154 @@
+"""Tells a sender's own words, and what they forward, from the history that their mail program quotes.
+
+When in doubt, text stays. The libraries for this job cut at any `From:` line, and so lose forwards and travel details.
+"""
+
+import re
+from typing import NamedTuple
+
+from hdstream.formats import quote_words as words
+
+_LONGEST_LINE = 400  # a longer one is no header or attribution
+_HEADER_LINES = 16
+
+_HEADER = re.compile(
+    rf"[\s*]*+(?:(?P<sender>{words.FROM})|(?P<sent>{words.SENT})|(?P<date>{words.DATE})|(?P<to>{words.TO})|"
+    rf"(?P<subject>{words.SUBJECT})|(?P<other>b?cc|reply-to|importance))[\s*]*+:[\s*]*+",
+    re.IGNORECASE,
+)
+_RULE = re.compile(r"\s*+(?:_{10,}+|-{10,}+)\s*+")
+_ORIGINAL = re.compile(rf"\s*+-{{2,}}+ ?(?:{words.ORIGINAL_MESSAGE}) ?--", re.IGNORECASE)
+_FORWARD = re.compile(
+    rf"[\s>]*+(?:-{{2,}}+ ?(?:{words.FORWARDED_MESSAGE})\b|(?:{words.FORWARDED_MESSAGE})\s?:\s*+$)", re.IGNORECASE
+)
+_FORWARD_SUBJECT = re.compile(rf"\s*+(?:\[[^\[\]\n]{{1,60}}\]\s*+)*\[?(?:{words.FORWARD_PREFIX})\s?:", re.IGNORECASE)
+_POINTS_BELOW = re.compile(rf"\b(?:{words.POINTING_BELOW})\b", re.IGNORECASE)
+_QUOTED = re.compile(r"[ \t]*+>")
+_NOT_QUOTED = re.compile(r"[ \t]*+>(?:[=\d]|>> )")  # ">50 users", and Python's prompt
+
+_WROTE = re.compile(rf"\b(?:{words.WROTE})", re.IGNORECASE)
+_OPENING = re.compile(
+    rf"\s*+(?:(?:{words.ATTRIBUTION_OPENER}) .{{0,30}}\d|(?:\w{{2,4}}[.,]{{0,2}} )?\d)", re.IGNORECASE
+)
+_NAME_FIRST = re.compile(rf"\s*+(?:[^\s.!?]++\s){{1,4}}(?:<[^<>]++>\s)?(?:{words.WROTE})", re.IGNORECASE)
+_YEAR = re.compile(r"\b(?:19|20)\d\d\b|\b\d\d?[./]\d\d?[./]\d\d\b")
+_TIME = re.compile(r"\b\d\d?[:.h]\d\d\b")
+
+
+class _Headers(NamedTuple):
+    """An earlier message's headers, as a mail program writes them into the text."""
+
+    subject: str
+    end: int  # the line after them
+
+
+def strip_quotes(text: str) -> str:
+    """Returns the text without the earlier messages that it quotes.
+
+    A forward stays whole, and so does a text that is nothing but a quote.
+    """
+    if not (">" in text or ":" in text or "--" in text) or _FORWARD_SUBJECT.match(text):
+        return text
+    lines, row = text.split("\n"), 0
+    own: list[str] = []
+    while row < len(lines):
+        if _FORWARD.match(lines[row]):
+            own += lines[row:]
+            break
+        below = _after_attribution(lines, row)
+        if (end := _after_quote(lines, below, is_attributed=below > row)) > below:
+            row = end
+        elif _starts_history(lines, row, below, own):
+            own += lines[row:] if _POINTS_BELOW.search("\n".join(own)) else []
+            break
+        else:
+            end = max(_after_marked_lines(lines, row), row + 1)
+            own += lines[row:end]
+            row = end
+    return text if len(own) == len(lines) else "\n".join(own).strip() or text
+
+
+def forwarded(text: str) -> str | None:
+    """Returns the subject and the body of the mail that a text forwards, or None if it forwards none."""
+    lines = text.split("\n")
+    marker = next((row for row, line in enumerate(lines) if _FORWARD.match(line)), None)
+    if marker is None and not _FORWARD_SUBJECT.match(text):
+        return None
+    lines = lines[marker or 0 :]
+    if all(_QUOTED.match(line) for line in lines[1:4] if line.strip()):
+        lines = [line.removeprefix(">").removeprefix(" ") for line in lines]
+    headers = next(filter(None, (_headers_at(lines, row, is_announced=True) for row in range(len(lines)))), None)
+    return headers and "\n".join([headers.subject, "\n".join(lines[headers.end :]).strip()]).strip()
+
+
+def _after_attribution(lines: list[str], row: int) -> int:
+    """Returns the line after an "On ... wrote:" that starts at this one and may be wrapped, or else `row`."""
+    for end in range(row + 1, min(row + 3, len(lines)) + 1):
+        last = lines[end - 1].strip()
+        if not last or len(last) > _LONGEST_LINE or _QUOTED.match(lines[row]):
+            break
+        if end > row + 1 and _YEAR.search(last) and _OPENING.match(last):  # then the attribution starts there
+            break
+        if last.endswith(":"):
+            said = " ".join(lines[row:end])
+            if _OPENING.match(said) and (end == row + 1 or _YEAR.search(lines[row])):
+                return end if _WROTE.search(said) or (last.endswith(">:") and "@" in said) else row
+            is_whole = end == row + 1 or _WROTE.search(lines[row])
+            return end if is_whole and _NAME_FIRST.match(said) and ("@" in said or _YEAR.search(said)) else row
+    return row
+
+
+def _after_marked_lines(lines: list[str], row: int) -> int:
+    while row < len(lines) and _QUOTED.match(lines[row]):
+        row += 1
+    return row
+
+
+def _after_quote(lines: list[str], row: int, *, is_attributed: bool) -> int:
+    """Returns the line after a quote marked with ">" that starts at this one, or else `row`."""
+    first = row
+    while is_attributed and first < len(lines) and not lines[first].strip():
+        first += 1
+    end = _after_marked_lines(lines, first)
+    if end == first or (not is_attributed and all(map(_NOT_QUOTED.match, lines[first:end]))):
+        return row
+    if not is_attributed and any(map(_FORWARD.match, lines[first : first + 3])):
+        return row
+    return end
+
+
+def _starts_history(lines: list[str], row: int, below_attribution: int, own: list[str]) -> bool:
+    """Tells whether an earlier message starts at this line without marks, and so runs to the end of the text."""
+    if below_attribution > row:
+        said = " ".join(lines[row:below_attribution])
+        return "@" in said or bool(_YEAR.search(said) and _TIME.search(said))
+    is_announced = bool(_ORIGINAL.match(lines[row]))
+    has_rule = is_announced or bool(_RULE.fullmatch(lines[row]))
+    headers = _headers_at(lines, row + has_rule, is_announced=has_rule)
+    if headers and headers.subject and len(own) < _HEADER_LINES:
+        above = "\n".join(own).strip()
+        if "\n" not in above and above.endswith(headers.subject):  # only the mail's own subject, so it was passed on
+            return False
+    return is_announced or headers is not None
+
+
+def _headers_at(lines: list[str], row: int, *, is_announced: bool) -> _Headers | None:
+    """Returns the headers that start at this line. Fewer will do if a rule has announced them."""
+    if row >= len(lines) or not _HEADER.match(lines[row]):
+        return None
+    found: dict[str | None, str] = {}
+    end = row
+    for at in range(row, min(row + _HEADER_LINES, len(lines))):
+        if header := _HEADER.match(lines[at]):
+            if header.lastgroup in found and header.lastgroup != "other":
+                break
+            found[header.lastgroup], end = lines[at][header.end() :].strip(), at + 1
+        elif at - end >= 2 or (not lines[at].strip() and "subject" in found):
+            break
+    if "sender" not in found or not found.keys() & {"sent", "date"}:
+        return None
+    if is_announced:
+        is_complete = bool(found.keys() & {"to", "subject"}) and ("sent" in found or "subject" in found)
+    else:
+        is_complete = "subject" in found and ("sent" in found or ("to" in found and "@" in found["sender"]))
+    return _Headers(found.get("subject", ""), end) if is_complete else None
