@@ -38,6 +38,7 @@ FORWARDED_MESSAGE = (
     "začátek přeposílané zprávy|välitetty viesti|továbbított üzenet|mesaj redirecționat|προωθημένο μήνυμα|"
     "пересылаемое сообщение|пересланное сообщение|начало переадресованного сообщения"
 )
+REPLY_PREFIX = "re|aw|sv|antw|r|rif|res|odp|vá|απ|σχετ"
 # "VS" forwards in Danish and Norwegian, and replies in Finnish. It counts as a forward, which loses nothing.
 FORWARD_PREFIX = "fwd?|wg|tr|rv|enc|i|doorst|vb|vs|vl|pd|továbbítás|ilt|πρθ|пересл"
 

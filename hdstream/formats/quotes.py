@@ -9,7 +9,7 @@ from typing import NamedTuple
 from hdstream.formats import quote_words as words
 
 _LONGEST_LINE = 400  # a longer one is no header or attribution
-_HEADER_LINES = 16
+_HEADER_LINES, _NEARBY_LINES = 16, 6
 
 _HEADER = re.compile(
     rf"[\s*]*+(?:(?P<sender>{words.FROM})|(?P<sent>{words.SENT})|(?P<date>{words.DATE})|(?P<to>{words.TO})|"
@@ -21,7 +21,10 @@ _ORIGINAL = re.compile(rf"\s*+-{{2,}}+ ?(?:{words.ORIGINAL_MESSAGE}) ?--", re.IG
 _FORWARD = re.compile(
     rf"[\s>]*+(?:-{{2,}}+ ?(?:{words.FORWARDED_MESSAGE})\b|(?:{words.FORWARDED_MESSAGE})\s?:\s*+$)", re.IGNORECASE
 )
-_FORWARD_SUBJECT = re.compile(rf"\s*+(?:\[[^\[\]\n]{{1,60}}\]\s*+)*\[?(?:{words.FORWARD_PREFIX})\s?:", re.IGNORECASE)
+_FORWARD_SUBJECT = re.compile(
+    rf"\s*+(?:\[[^\[\]\n]{{1,60}}\]\s*+)*\[?(?:{words.FORWARD_PREFIX})\s?:|.{{0,200}}\(fwd\)", re.IGNORECASE
+)
+_REPLY_SUBJECT = re.compile(rf"(?:{words.REPLY_PREFIX})\s?:.*", re.IGNORECASE)
 _POINTS_BELOW = re.compile(rf"\b(?:{words.POINTING_BELOW})\b", re.IGNORECASE)
 _QUOTED = re.compile(r"[ \t]*+>")
 _NOT_QUOTED = re.compile(r"[ \t]*+>(?:[=\d]|>> )")  # ">50 users", and Python's prompt
@@ -55,11 +58,14 @@ def strip_quotes(text: str) -> str:
         if _FORWARD.match(lines[row]):
             own += lines[row:]
             break
-        below = _after_attribution(lines, row)
+        attribution_end, headers_end = _after_attribution(lines, row), _after_headers(lines, row, own)
+        below = max(attribution_end, headers_end)
         if (end := _after_quote(lines, below, is_attributed=below > row)) > below:
             row = end
-        elif _starts_history(lines, row, below, own):
-            own += lines[row:] if _POINTS_BELOW.search("\n".join(own)) else []
+        elif headers_end > row or (attribution_end > row and _starts_unmarked_history(lines, row, below)):
+            above = "\n".join(own).strip()
+            if _POINTS_BELOW.search(above) or _REPLY_SUBJECT.fullmatch(above):  # the answer is somewhere in the history
+                own += lines[row:]
             break
         else:
             end = max(_after_marked_lines(lines, row), row + 1)
@@ -117,19 +123,29 @@ def _after_quote(lines: list[str], row: int, *, is_attributed: bool) -> int:
     return end
 
 
-def _starts_history(lines: list[str], row: int, below_attribution: int, own: list[str]) -> bool:
-    """Tells whether an earlier message starts at this line without marks, and so runs to the end of the text."""
-    if below_attribution > row:
-        said = " ".join(lines[row:below_attribution])
-        return "@" in said or bool(_YEAR.search(said) and _TIME.search(said))
+def _starts_unmarked_history(lines: list[str], row: int, below: int) -> bool:
+    """Tells whether all below an attribution is the earlier message. A marked quote may have answers in it."""
+    said, nearby = " ".join(lines[row:below]), [line.strip() for line in lines[below : below + _NEARBY_LINES]]
+    if not ("@" in said or (_YEAR.search(said) and _TIME.search(said))):
+        return False
+    return next(filter(None, nearby), "")[:1].isalpha() and not any(map(_QUOTED.match, nearby))
+
+
+def _after_headers(lines: list[str], row: int, own: list[str]) -> int:
+    """Returns the line after the headers of an earlier message that start at this one, or else `row`."""
     is_announced = bool(_ORIGINAL.match(lines[row]))
     has_rule = is_announced or bool(_RULE.fullmatch(lines[row]))
     headers = _headers_at(lines, row + has_rule, is_announced=has_rule)
-    if headers and headers.subject and len(own) < _HEADER_LINES:
+    if headers is None:
+        end = row + is_announced
+        while is_announced and end < len(lines) and _HEADER.match(lines[end]):
+            end += 1
+        return end
+    if headers.subject and len(own) < _HEADER_LINES:
         above = "\n".join(own).strip()
         if "\n" not in above and above.endswith(headers.subject):  # only the mail's own subject, so it was passed on
-            return False
-    return is_announced or headers is not None
+            return row
+    return headers.end
 
 
 def _headers_at(lines: list[str], row: int, *, is_announced: bool) -> _Headers | None:
@@ -150,5 +166,7 @@ def _headers_at(lines: list[str], row: int, *, is_announced: bool) -> _Headers |
     if is_announced:
         is_complete = bool(found.keys() & {"to", "subject"}) and ("sent" in found or "subject" in found)
     else:
-        is_complete = "subject" in found and ("sent" in found or ("to" in found and "@" in found["sender"]))
+        is_addressed = "sent" in found or ("to" in found and "@" in found["sender"])
+        is_pasted = next(iter(found)) != "sender" or (row > 0 and _HEADER.match(lines[row - 1]))  # in another order
+        is_complete = "subject" in found and is_addressed and not is_pasted
     return _Headers(found.get("subject", ""), end) if is_complete else None

@@ -45,6 +45,8 @@ REPLIES = [
     *(f"Thanks\r\n\r\n{line}\r\nOld" for line in ATTRIBUTIONS),
     *(f"Thanks\n\n{block}\n\nOld" for block in HEADERS),
     "Thanks\n\n> Old\n>> Older\n",
+    "----- Original Message -----\nFrom: Ann\n\n> Old\n\nThanks",
+    f"{HEADERS[0]}\n\n> Old\n\nThanks",
     "Thanks\n----- Original Message -----\nOld",
     "Thanks\n-----Message d'origine-----\nOld",
     "Thanks\n________________________________\nFrom: Ann\nSent: Monday\nTo: Bo\n\nOld",
@@ -65,6 +67,7 @@ def test_a_reply_loses_what_it_quotes(reply):
 
 
 FORWARDS = [
+    f"Late (fwd)\nFor you\n\n{HEADERS[0]}\n\nIt never came",
     *(f"{prefix}: Late\nFor you\n\n{HEADERS[0]}\n\nIt never came" for prefix in ("FW", "[EXT] Fwd", "WG", "TR", "RV")),
     f"For you\n\n---------- Forwarded message ---------\n{HEADERS[1]}\n\nIt never came",
     f"Für dich\n\n-------- Weitergeleitete Nachricht --------\n{HEADERS[2]}\n\nIt never came",
@@ -83,6 +86,9 @@ def test_a_forward_stays_whole_and_a_report_is_what_it_forwards(text):
     "text",
     [
         "> All quote\n",
+        "RE: Late\n-----Original Message-----\nWhich order?\nOrder 17",
+        f"Hi\n{ATTRIBUTIONS[0]}\n| Which order?\n\nOrder 17",
+        "Look\n\nDate: 9 June\nFrom: bo@example.org\nTo: Al\nSubject: Late\n\nIt never came",
         "Hi\nOn the form I wrote:\nrefund\n",
         "Hi\nOn 3 May your agent wrote:\nWe will refund you.\nNothing came.",
         "My ticket\nFrom: Oslo\nDate: 9 June\nTo: Rome\nThe seat was taken.",
