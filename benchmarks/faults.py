@@ -1,4 +1,4 @@
-"""The long fault run, on three real brokers."""
+"""The long fault run, on three real brokers. `--logs FOLDER` keeps the workers' logs and the brokers' data."""
 
 import time
 from pathlib import Path
@@ -14,7 +14,7 @@ SESSION_SECONDS = 10  # a worker's default
 
 def _run(arguments, guarantee, program=HDSTREAM):
     folder, started = Path(arguments.logs or scratch()), time.monotonic()
-    kafka = ThreeNodes(scratch() / f"cluster-{started}", "auto.create.topics.enable=false")
+    kafka = ThreeNodes(folder / f"cluster-{started}", "auto.create.topics.enable=false")
     router = Router(kafka, folder, 4, model=str(model_file(arguments.data, "banking77")), guarantee=guarantee)
     faults = FaultRun(router, *load(arguments.data, "banking77", "test"), arguments.seed, program, SESSION_SECONDS)
     try:

@@ -3,7 +3,7 @@
 import logging
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -52,6 +52,7 @@ class BatchConsumer:
         self.active_at = time.monotonic()  # when `take` last returned from the client
         self.is_backlogged = False
         self._offsets = Offsets()
+        self._undelivered_from: dict[Partition, int] = {}  # where that is so even if the group's offset lies further on
         self.batch_bytes = 0  # about the size of the latest batch
         self._size, self._handed_out = BatchSize(), 0
         self._continuity = Continuity(client, metrics, stream)
@@ -118,11 +119,17 @@ class BatchConsumer:
     def commit(self, writer: Writer) -> None:
         """Commits all that is marked done, through the writer that has delivered its output."""
         if self._offsets and writer.commit(self._client, self._offsets.to_commit()):
+            self._trust_again(self._offsets.firsts.keys())
             self._offsets.clear()
             self.progress.advance()
 
-    def rewind(self) -> None:
-        """Forgets what is marked done, and goes back to the committed offsets before it hands out anything more."""
+    def rewind(self, *, distrust_commit: bool = False) -> None:
+        """Forgets what is marked done, and goes back to the committed offsets before it hands out anything more.
+
+        With `distrust_commit`, what is marked done comes again even if the group's offsets have passed it.
+        """
+        if distrust_commit:
+            self._undelivered_from |= self._offsets.firsts
         self._offsets.clear()
         self._must_rewind = True
 
@@ -156,11 +163,16 @@ class BatchConsumer:
                 if partition.error:
                     raise KafkaException(partition.error)
                 offset = partition.offset if partition.offset >= 0 else OFFSET_BEGINNING
+                offset = min(offset, self._undelivered_from.get((partition.topic, partition.partition), offset))
                 self._client.seek(TopicPartition(partition.topic, partition.partition, offset))
         except KafkaException as error:  # the next take tries again, and hands out nothing until it works
             self.progress.retry(f"cannot go back to the committed offsets: {describe(error)}")
         else:
             self._must_rewind = False
+
+    def _trust_again(self, partitions: Iterable[Partition]) -> None:
+        for partition in partitions:
+            self._undelivered_from.pop(partition, None)
 
     def _measure_lag(self) -> None:
         # A paused partition is not fetched, so the client knows neither its end nor perhaps the place in it.
@@ -198,6 +210,7 @@ class BatchConsumer:
         self._paused -= partitions
         self.assigned -= partitions
         self._offsets.forget(partitions)
+        self._trust_again(partitions)
         self._continuity.forget(partitions)
 
 

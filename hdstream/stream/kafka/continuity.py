@@ -11,6 +11,7 @@ from hdstream.stream.kafka.offsets import Partition
 from hdstream.stream.metrics import Metrics
 
 _ASKING_SECONDS = 3
+_FURTHEST_REWIND = 50_000  # no failed transaction goes back this far, but a new topic or a client's reset does
 
 log = logging.getLogger(__name__)
 
@@ -36,6 +37,8 @@ class Continuity:
             due = self._due.get(partition, first)
             if first > due:
                 self._count_expired(partition, first)
+            elif due - first > _FURTHEST_REWIND:
+                log.warning("Reading %s:%d went back from offset %d to %d", topic, number, due, first)
             starts_afresh |= first < due or partition not in self._reading
             self._reading.add(partition)
             self._due[partition] = batch.offsets[stop - 1] + 1

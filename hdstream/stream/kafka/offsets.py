@@ -14,6 +14,7 @@ class Offsets:
 
     def __init__(self) -> None:
         self._next: dict[Partition, int] = {}
+        self.firsts: dict[Partition, int] = {}  # where each partition's uncommitted rows start
         self.rows = 0  # how many have been marked done since all were last committed
 
     def __bool__(self) -> bool:
@@ -25,6 +26,7 @@ class Offsets:
         again: dict[Partition, int] = {}
         for topic, partition, start, stop in batch.runs:
             if start < rows:
+                self.firsts.setdefault((topic, partition), batch.offsets[start])
                 self._next[topic, partition] = batch.offsets[min(stop, rows) - 1] + 1
             if stop > rows:
                 again.setdefault((topic, partition), batch.offsets[max(start, rows)])
@@ -36,11 +38,12 @@ class Offsets:
     def forget(self, partitions: Set[Partition]) -> None:
         """Drops the offsets of partitions that this worker no longer owns."""
         self._next = {partition: offset for partition, offset in self._next.items() if partition not in partitions}
+        self.firsts = {partition: self.firsts[partition] for partition in self._next}
         if not self._next:
             self.rows = 0
 
     def clear(self) -> None:
-        self._next, self.rows = {}, 0
+        self._next, self.firsts, self.rows = {}, {}, 0
 
 
 def _listed(offsets: dict[Partition, int]) -> list[TopicPartition]:

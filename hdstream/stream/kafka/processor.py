@@ -8,7 +8,7 @@ from hdstream.stream.kafka.batch import Batch
 from hdstream.stream.kafka.consumer import BatchConsumer
 from hdstream.stream.kafka.outgoing import Output
 from hdstream.stream.kafka.pacing import Window
-from hdstream.stream.kafka.writer import RolledBackError, Writer
+from hdstream.stream.kafka.writer import CommitRefusedError, RolledBackError, Writer
 
 _AWAIT_SECONDS = 0.25  # how long output may pile up unacknowledged under a backlog
 _CLOSING_COMMITS = 20
@@ -84,10 +84,10 @@ class BatchProcessor:
                 self._committed_at = time.monotonic()
                 consumer.commit(writer)
                 self._report_delivery()
-        except RolledBackError:
+        except RolledBackError as error:
             self._undelivered = []
             self._window.fail()
-            consumer.rewind()
+            consumer.rewind(distrust_commit=isinstance(error, CommitRefusedError))
         self._is_sound = True
 
     def close(self) -> None:

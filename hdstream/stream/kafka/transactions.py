@@ -15,7 +15,7 @@ from hdstream.stream.kafka.cluster import Cluster, describe
 from hdstream.stream.kafka.outgoing import Output, Record
 from hdstream.stream.kafka.producer import NumberedProducer
 from hdstream.stream.kafka.refusals import Refusals, Retries, calls_for_compression, fault_of
-from hdstream.stream.kafka.writer import RolledBackError, start_compressing
+from hdstream.stream.kafka.writer import CommitRefusedError, RolledBackError, start_compressing
 from hdstream.stream.progress import Progress
 from hdstream.stream.shutdown import Shutdown
 from hdstream.stream.threads import in_background
@@ -60,7 +60,7 @@ class TransactionalWriter:
             self._begin()
             group = consumer.consumer_group_metadata()
             self._persist(partial(self._producer.client.send_offsets_to_transaction, offsets, group))
-            self._persist(self._producer.client.commit_transaction)
+            self._end()
         self._begun, self._outputs = False, []
         return True
 
@@ -76,11 +76,24 @@ class TransactionalWriter:
         try:
             yield
         except KafkaException as error:
-            self._progress.retry(
-                f"a transaction failed, so its records are routed again in smaller ones: {describe(error)}"
-            )
-            self.abandon()
+            self._roll_back(error)
             raise RolledBackError from None
+
+    def _end(self) -> None:
+        """Commits, and waits out a change of coordinator, since only its answer tells what became of the commit."""
+        try:
+            self._persist(self._producer.client.commit_transaction, 2 * _TIMEOUT_SECONDS)
+        except KafkaException as error:
+            if error.args[0].code() != KafkaError._FENCED:
+                raise
+            self._roll_back(error)
+            raise CommitRefusedError from None
+
+    def _roll_back(self, error: KafkaException) -> None:
+        self._progress.retry(
+            f"a transaction failed, so its records are routed again in smaller ones: {describe(error)}"
+        )
+        self.abandon()
 
     def _send(self, first: int, count: int, records: Iterable[Record | None]) -> None:
         self._begin()
@@ -125,16 +138,19 @@ class TransactionalWriter:
                 # After one refusal the rest of a transaction is never sent, so there is nothing to wait for.
                 return NumberedProducer(client, self._shutdown, self._progress, stop_at_refusal=True)
 
-    def _persist(self, call: Callable[[float], object]) -> None:
-        """Retries a transactional call for as long as a transaction lives.
+    def _persist(self, call: Callable[[float], object], seconds: float = _TIMEOUT_SECONDS) -> None:
+        """Retries a transactional call for so many seconds, which by default is as long as a transaction lives.
 
         After a pause or a broker's restart, librdkafka may never return from sending offsets, whatever its timeout. So
         the call has a thread of its own, which is then left behind with its producer.
         """
-        deadline = time.monotonic() + _TIMEOUT_SECONDS
+        called_at = time.monotonic()
+        deadline = called_at + seconds
 
         def attempt() -> object:
+            nonlocal called_at
             while True:
+                called_at = time.monotonic()
                 try:
                     return call(_TIMEOUT_SECONDS)
                 except KafkaException as error:
@@ -145,6 +161,6 @@ class TransactionalWriter:
         outcome = in_background("transaction", attempt)
         while not wait([outcome], 0.2).done:
             self._shutdown.raise_if_overdue()
-            if time.monotonic() > deadline + 1:
+            if time.monotonic() > min(deadline, called_at + _TIMEOUT_SECONDS) + 1:
                 raise KafkaException(KafkaError(KafkaError._TIMED_OUT, "the client did not answer", retriable=True))
         outcome.result()

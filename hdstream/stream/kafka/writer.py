@@ -24,6 +24,14 @@ class RolledBackError(Exception):
     """All that was sent since the last commit has been taken back, so its input must be read again."""
 
 
+class CommitRefusedError(RolledBackError):
+    """The broker has said that a commit did not happen, so none of its offsets count, whatever the group now holds.
+
+    A Kafka 4.1 broker that comes back from a crash before it is fenced can commit a part of a transaction, such as its
+    offsets, while its successor aborts the rest.
+    """
+
+
 class Writer(Protocol):
     """Carries out outputs under one guarantee. One thread at a time may use it, and none after it has raised."""
 
