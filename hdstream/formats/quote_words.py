@@ -18,8 +18,9 @@ SUBJECT = (
 # "On Monday, Ann wrote:"
 ATTRIBUTION_OPENER = "on|am|le|el|em|il|op|den|w dniu|dnia|dne|dňa|în|pe|στις|no dia|a"
 WROTE = (
-    r"wrote|writes|schrieb|a écrit|escribió|va escriure|escreveu|ha scritto|schreef|geschreven|skrev|napisał|pisze|"
-    r"napsal|napísal|kirjoitti|írta|a scris|yazdı|έγραψε|написал|пишет|пише"
+    r"wrote|writes|schrieb|a écrit|escribió|va escriure|escreveu|ha scritto|schreef|geschreven|skrev|napisał|napisana|pisze|"
+    r"napsal|napísal|kirjoitti|(?:ezt )?írta|a scris|"
+    r"yazdı|έγραψε|написал|пишет|пише"
 )
 
 ORIGINAL_MESSAGE = (
@@ -42,9 +43,18 @@ REPLY_PREFIX = "re|aw|sv|antw|r|rif|res|odp|vá|απ|σχετ"
 # "VS" forwards in Danish and Norwegian, and replies in Finnish. It counts as a forward, which loses nothing.
 FORWARD_PREFIX = "fwd?|wg|tr|rv|enc|i|doorst|vb|vs|vl|pd|továbbítás|ilt|πρθ|пересл"
 
-# With these, senders point into the earlier message, where they may have written their answers.
+# With these, senders point into the earlier message: they have written their answers there, or are passing it on.
+_ANSWERS = (
+    r"see|answers?|repl(?:y|ies)|responses?|comments?|notes?|siehe|antwort\w*|kommentare?|anmerkungen|voir|réponses?|"
+    r"commentaires?|ver|respuestas?|comentarios?|respostas?|vedi|rispost[ae]|zie|antwoord\w*|se|svar\w*|"
+    r"odpowied\w+|viz|odpověd\w+|vastau\w+|см|ответы?"
+)
+_PLACES = (
+    r"below|in-?line|in (?:red|blue|green|bold)|unten|im text|in (?:rot|blau)|dans le texte|en (?:rouge|bleu)|"
+    r"abajo|en (?:rojo|azul)|abaixo|em (?:vermelho|azul)|sotto|in (?:rosso|blu)|(?:hier)?onder\w*|in het rood|nedan|"
+    r"nedenfor|poniżej|níže|alla|ниже"
+)
 POINTING_BELOW = (
-    "(?:see|answers?|repl(?:y|ies)|responses?|comments?|notes?)(?: (?:my|the|are|is|in \\w+)){0,4} (?:below|in-?line)|"
-    "in (?:red|blue|green|bold) below|siehe unten|antworten? (?:steh\\w+ )?unten|ci-dessous|más abajo|"
-    "respuestas abajo|abaixo|qui sotto|zie (?:hier)?onder\\w*|se nedan|se nedenfor|poniżej|viz níže|см\\. ниже"
+    rf"(?:{_ANSWERS})\.?(?: \w++){{0,3}} (?:{_PLACES})|ci-dessous|fyi|zur (?:info|kenntnis)|pour info|"
+    "(?:can|could|please)(?: you)? (?:handle|take over)"
 )

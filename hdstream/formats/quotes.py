@@ -4,6 +4,7 @@ When in doubt, text stays. The libraries for this job cut at any `From:` line, a
 """
 
 import re
+from itertools import dropwhile
 from typing import NamedTuple
 
 from hdstream.formats import quote_words as words
@@ -21,8 +22,11 @@ _ORIGINAL = re.compile(rf"\s*+-{{2,}}+ ?(?:{words.ORIGINAL_MESSAGE}) ?--", re.IG
 _FORWARD = re.compile(
     rf"[\s>]*+(?:-{{2,}}+ ?(?:{words.FORWARDED_MESSAGE})\b|(?:{words.FORWARDED_MESSAGE})\s?:\s*+$)", re.IGNORECASE
 )
-_FORWARD_SUBJECT = re.compile(
-    rf"\s*+(?:\[[^\[\]\n]{{1,60}}\]\s*+)*\[?(?:{words.FORWARD_PREFIX})\s?:|.{{0,200}}\(fwd\)", re.IGNORECASE
+# A gateway may put a tag before a subject's prefix. Of several prefixes, the first tells what the mail is.
+_PREFIX = re.compile(
+    rf"\s*+(?:.{{0,60}}?(?<!\w)(?=\w\w))??(?:(?P<reply>{words.REPLY_PREFIX})|(?P<forward>{words.FORWARD_PREFIX}))\s?:|"
+    r"(?P<suffix>.{0,200}\(fwd\))",
+    re.IGNORECASE,
 )
 _REPLY_SUBJECT = re.compile(rf"(?:{words.REPLY_PREFIX})\s?:.*", re.IGNORECASE)
 _POINTS_BELOW = re.compile(rf"\b(?:{words.POINTING_BELOW})\b", re.IGNORECASE)
@@ -33,7 +37,7 @@ _WROTE = re.compile(rf"\b(?:{words.WROTE})", re.IGNORECASE)
 _OPENING = re.compile(
     rf"\s*+(?:(?:{words.ATTRIBUTION_OPENER}) .{{0,30}}\d|(?:\w{{2,4}}[.,]{{0,2}} )?\d)", re.IGNORECASE
 )
-_NAME_FIRST = re.compile(rf"\s*+(?:[^\s.!?]++\s){{1,4}}(?:<[^<>]++>\s)?(?:{words.WROTE})", re.IGNORECASE)
+_NAME_FIRST = re.compile(rf"\s*+(?:[^\s.!?]++\s){{1,5}}(?:<[^<>]++>\s)?(?:{words.WROTE})", re.IGNORECASE)
 _YEAR = re.compile(r"\b(?:19|20)\d\d\b|\b\d\d?[./]\d\d?[./]\d\d\b")
 _TIME = re.compile(r"\b\d\d?[:.h]\d\d\b")
 
@@ -50,7 +54,7 @@ def strip_quotes(text: str) -> str:
 
     A forward stays whole, and so does a text that is nothing but a quote.
     """
-    if not (">" in text or ":" in text or "--" in text) or _FORWARD_SUBJECT.match(text):
+    if not (">" in text or ":" in text or "--" in text) or _kind_of(text) == "forward":
         return text
     lines, row = text.split("\n"), 0
     own: list[str] = []
@@ -60,7 +64,8 @@ def strip_quotes(text: str) -> str:
             break
         attribution_end, headers_end = _after_attribution(lines, row), _after_headers(lines, row, own)
         below = max(attribution_end, headers_end)
-        if (end := _after_quote(lines, below, is_attributed=below > row)) > below:
+        end = _after_quote(lines, below, is_attributed=below > row)
+        if end > below and (below > row or not _introduces_paste(own)):
             row = end
         elif headers_end > row or (attribution_end > row and _starts_unmarked_history(lines, row, below)):
             above = "\n".join(own).strip()
@@ -75,16 +80,31 @@ def strip_quotes(text: str) -> str:
 
 
 def forwarded(text: str) -> str | None:
-    """Returns the subject and the body of the mail that a text forwards, or None if it forwards none."""
+    """Returns the subject and the body of the mail that a mail's text forwards, or None if it forwards none."""
     lines = text.split("\n")
     marker = next((row for row, line in enumerate(lines) if _FORWARD.match(line)), None)
-    if marker is None and not _FORWARD_SUBJECT.match(text):
+    if marker is None and _kind_of(text) == "reply":
         return None
-    lines = lines[marker or 0 :]
-    if all(_QUOTED.match(line) for line in lines[1:4] if line.strip()):
-        lines = [line.removeprefix(">").removeprefix(" ") for line in lines]
-    headers = next(filter(None, (_headers_at(lines, row, is_announced=True) for row in range(len(lines)))), None)
+    is_announced = marker is not None or _kind_of(text) == "forward"
+    lines = list(dropwhile(lambda line: not line.strip(), lines[(marker or 0) + 1 :]))
+    if quoted := _after_marked_lines(lines, 0):
+        lines = [line.lstrip().removeprefix(">").removeprefix(" ") for line in lines[:quoted]]
+    headers = next(
+        filter(None, (_headers_at(lines, row, is_announced=is_announced) for row in range(len(lines)))), None
+    )
     return headers and "\n".join([headers.subject, "\n".join(lines[headers.end :]).strip()]).strip()
+
+
+def _kind_of(text: str) -> str | None:
+    """Returns "reply" or "forward" if the text starts with the subject of one."""
+    found = _PREFIX.match(text)
+    return found and ("reply" if found["reply"] else "forward")
+
+
+def _introduces_paste(own: list[str]) -> bool:
+    """Tells whether the sender's last words are such as "I ran this:", which makes the marked lines theirs."""
+    last = own[-1].strip() if own else ""
+    return last.endswith(":") and not (_WROTE.search(last) or _YEAR.search(last) or "@" in last or _kind_of(last))
 
 
 def _after_attribution(lines: list[str], row: int) -> int:
@@ -93,11 +113,13 @@ def _after_attribution(lines: list[str], row: int) -> int:
         last = lines[end - 1].strip()
         if not last or len(last) > _LONGEST_LINE or _QUOTED.match(lines[row]):
             break
-        if end > row + 1 and _YEAR.search(last) and _OPENING.match(last):  # then the attribution starts there
+        if (
+            end > row + 1 and _YEAR.search(last) and (_OPENING.match(last) or _YEAR.search(lines[row]))
+        ):  # then the attribution starts there
             break
         if last.endswith(":"):
             said = " ".join(lines[row:end])
-            if _OPENING.match(said) and (end == row + 1 or _YEAR.search(lines[row])):
+            if _OPENING.match(said) and (end == row + 1 or (_YEAR.search(lines[row]) and _TIME.search(said))):
                 return end if _WROTE.search(said) or (last.endswith(">:") and "@" in said) else row
             is_whole = end == row + 1 or _WROTE.search(lines[row])
             return end if is_whole and _NAME_FIRST.match(said) and ("@" in said or _YEAR.search(said)) else row

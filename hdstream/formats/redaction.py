@@ -11,7 +11,7 @@ from typing import Literal
 PersonalData = Literal["email", "phone", "card", "iban"]
 
 DIGITS = "0123456789０１２３４５６７８９"
-CARD_GAPS = " \u00a0\u2009\u202f\u3000.\u2011\u2013－-"
+CARD_GAPS = " \r\n\u00a0\u2009\u202f\u3000.\u2011\u2013－-"
 FEWEST_CARD_DIGITS = 13
 
 _DIGIT, _GAP = f"[{DIGITS}]", f"[{CARD_GAPS}]"
@@ -44,7 +44,9 @@ _PHONE = re.compile(
 _NOT_PHONE = re.compile(
     r"[1-9][0-9]{0,2}(?:\.[0-9]{1,3}){3}|[0-9]+\.[0-9]+|[1-9][0-9]{0,2}(?:\.[0-9]{3})+"  # an IP address or an amount
     rf"|(?:19|20)[0-9]{{2}} ?- ?(?:19|20)[0-9]{{2}}|{_DATE}"  # years, or a date in brackets
+    r"|[012]?[0-9]\.[0-5][05] ?- ?[012]?[0-9]\.[0-5][05]"  # opening hours
 )
+_AMOUNT = re.compile("[1-9][0-9]{0,2}(?:[ \u00a0][0-9]{3}){1,4},[0-9]{2}(?![0-9])")
 _PLACEHOLDER = re.compile(r"\[(?:email|phone|card|iban)\]")
 
 
@@ -143,7 +145,7 @@ def _phone_replaced(found: re.Match[str]) -> str:
         is_phone = (8 if found[0][0] in "+0" else 10) <= digits <= 15
     else:
         is_phone = digits >= 7 and max(map(len, groups)) > 1 and not _NOT_PHONE.fullmatch(found[0].lstrip("("))
-    if found["date"] or not is_phone:
+    if found["date"] or not is_phone or _AMOUNT.match(found.string, found.start()):
         return found[0]
     return "([phone]" if found[0].count("(") > found[0].count(")") else "[phone]"
 

@@ -14,6 +14,7 @@ _CONTENT_KEYS = (
     "blocks",
     "children",
     "accessory",
+    "footer",
 )
 _CONTAINER_KEYS = ("content", "elements", "fields", "blocks", "children")
 _ATTACHMENT_KEYS = ("fallback", "pretext", "blocks")  # Slack's attachments and messages may have no type
@@ -51,6 +52,8 @@ def _pieces(node: object) -> Iterator[str]:
         is_inline = keys in ([], ["text"]) and not isinstance(node.get("text"), Mapping) and "type" in node
         edge = "" if is_inline and node["type"] not in _LINES else "\n"
         yield edge
+        if isinstance(attributes := node.get("attrs"), Mapping) and attributes.get("title") and "content" in keys:
+            yield f"{attributes['title']}\n"
         for key in keys:
             yield from _pieces(node[key])
             yield edge

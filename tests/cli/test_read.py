@@ -80,7 +80,7 @@ def test_conditions_on_one_column_are_alternatives_and_all_columns_must_hold(cli
     assert pairs(read(path, "--where", "s=A", "--where", "S=b", "--where", "b=x")) == [("1", None), ("2", None)]
     assert pairs(read(path, "--where", "s=")) == [("5", None)]
     assert "no column 'stat'" in cli("read", path, "--where", "stat=a", status=1).stderr
-    assert "leave none of its rows" in cli("read", path, "--where", "s=z", status=1).stderr
+    assert "leaves none of its rows" in cli("read", path, "--where", "s=z", status=1).stderr
     assert "COLUMN=VALUE" in cli("read", path, "--where", "s", status=2).stderr
 
 
@@ -106,6 +106,17 @@ def test_maildirs_train(cli, read, save, tmp_path):
         save(f"account/{folder}/cur/1.a", f"Subject: In{folder}\n\n")
     chosen = read(tmp_path / "account", "--where=label!=Sent", "--map-label=INBOX=ham")
     assert pairs(chosen) == [("In", "ham"), ("In.Junk", "Junk")]
+
+
+def test_mail_programs_own_stores_read_as_their_users_see_them(read, save, tmp_path):
+    mails = [
+        f"From - Tue May 05 09:15:00 2026\nX-Mozilla-Status: {status}\nSubject: {status}\n\n"
+        for status in ("0001", "0009")
+    ]
+    save("export/Junk.mbox/mbox", "".join(mails))
+    save("export/Junk.mbox/table_of_contents", "")
+    assert pairs(read(tmp_path / "export")) == pairs(read(tmp_path / "export/Junk.mbox")) == [("0001", "Junk")]
+    assert pairs(read(save(".Gel&APY-scht/cur/1.a", "Subject: Hi\n\n").parents[1])) == [("Hi", "Gelöscht")]
 
 
 def test_a_line_that_starts_with_from_does_not_split_a_mail(read, save):

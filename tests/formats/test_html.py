@@ -20,6 +20,7 @@ def test_html_becomes_what_a_browser_shows():
 
 
 SHOWN = {
+    "a size set by a font": '<div style="font-size:0"><font size=3>Seen</font></div>',
     "a size set again": '<div style="font-size:0"><div style="font-size:14px">Seen</div></div>',
     "a size set by a rule": '<style>.a b{font-size:9pt}</style><div class=a style="font-size:0"><b>Seen</b></div>',
     "visible again": '<p style="visibility:hidden">No<b style="visibility:visible">Seen</b></p>',

@@ -6,6 +6,8 @@ from hdstream.formats.cleaning import clean
 from hdstream.formats.quotes import forwarded, strip_quotes
 
 ATTRIBUTIONS = [
+    "Desk <desk@example.com> ezt írta (időpont: 2026. máj. 5., K, 9:15):",
+    "Wiadomość napisana przez Desk <desk@example.com> w dniu 05.05.2026, o godz. 09:15:",
     "On Tue, 5 May 2026 at 09:15, Desk <desk@example.com> wrote:",
     "On Tue, May 5, 2026 at 9:15 AM The Desk <\ndesk@example.com> wrote:",
     "On Tue, May 5, 2026 at 9:15 AM The Desk <desk@example.com>\nwrote:",
@@ -67,8 +69,12 @@ def test_a_reply_loses_what_it_quotes(reply):
 
 
 FORWARDS = [
+    f"Late\n{HEADERS[0]}\n\nIt never came",
     f"Late (fwd)\nFor you\n\n{HEADERS[0]}\n\nIt never came",
-    *(f"{prefix}: Late\nFor you\n\n{HEADERS[0]}\n\nIt never came" for prefix in ("FW", "[EXT] Fwd", "WG", "TR", "RV")),
+    *(
+        f"{prefix}: Late\nFor you\n\n{HEADERS[0]}\n\nIt never came"
+        for prefix in ("FW", "[EXT] Fwd", "EXTERNAL: FW", "***SPAM*** FW: RE", "WG", "TR", "RV")
+    ),
     f"For you\n\n---------- Forwarded message ---------\n{HEADERS[1]}\n\nIt never came",
     f"Für dich\n\n-------- Weitergeleitete Nachricht --------\n{HEADERS[2]}\n\nIt never came",
     "For you\n\nBegin forwarded message:\n\n> " + f"{HEADERS[1]}\n\nIt never came".replace("\n", "\n> "),
@@ -95,13 +101,21 @@ def test_a_forward_stays_whole_and_a_report_is_what_it_forwards(text):
         "My parcel\nVon: Ulm\nGesendet: 9. Juni\nAn: Bern\nEs ist weg.",
         "New message from the form\nFrom: bo@example.org\nDate: 9 June\nSubject: Late\n\nIt never came",
         "The limit\n>50 seats fail\nand\n>>> import seats\nraises",
-        f"Late\n{HEADERS[0]}\n\nIt never came",
+        "I ran this:\n> npm install\n> error EACCES\nWhy?",
+        f"RE: Late\nMy comments in red.\n\n{HEADERS[0]}\n\nWhich order? Order 17",
+        f"RE: Late\nZie mijn antwoorden hieronder.\n\n{HEADERS[0]}\n\nWhich order? Order 17",
         f"RE: Late\nSee my answers below.\n\n{HEADERS[0]}\n\nWhich order? Order 17",
     ],
 )
 def test_a_senders_own_words_stay(text):
     assert strip_quotes(text) == text
     assert forwarded(text) is None
+
+
+def test_a_report_leaves_out_the_reporters_words_whatever_its_subject():
+    apple = "Begin forwarded message:\n\n> " + f"{HEADERS[1]}\n\nWin".replace("\n", "\n> ")
+    assert forwarded(f"Spam?\nIs it?\n{HEADERS[0]}\n\nWin") == forwarded(f"Spam?\n{apple}\n\nBo") == "Late\nWin"
+    assert strip_quotes(f"RE: FW: Late\nThanks\n\n{HEADERS[0]}\n\nOld") == "RE: FW: Late\nThanks"
 
 
 def test_only_a_citation_in_html_is_a_quote():
@@ -128,4 +142,4 @@ def test_the_words_around_a_quote_stay(above, attribution, below):
 def test_a_hostile_text_is_quick(piece):
     text = "wrote: > " + piece * (300_000 // len(piece)) + f"\n{HEADERS[0]}"
     assert strip_quotes(text)
-    assert forwarded(f"Fwd: {text}") is not None or piece == "From:\n"
+    assert forwarded(f"Fwd: Late\n{text}") == "Late"

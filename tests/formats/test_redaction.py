@@ -40,6 +40,7 @@ def test_a_phone_number_is_found_after_a_date():
 
 def test_a_card_is_found_among_other_numbers():
     assert redact("no 123 4111 1111 1111 1111 12/29 5500000000000004 1", ["card"]) == "no 123 [card] 12/29 [card] 1"
+    assert redact("4111 1111\r\n1111 1111", ALL) == "[card]"
     assert redact("for 12 4111111111111111", ["card"]) == "for 12 [card]"
 
 
@@ -55,6 +56,7 @@ def test_a_card_is_found_among_other_numbers():
         "ticket #1234567890 and INC0012345678 and 1234567",
         "DE89 is no account and neither is this",
         "@bo said so",
+        "1 234 567,00 EUR, open 9.00-17.00",
     ],
 )
 def test_other_numbers_stay(text):

@@ -5,6 +5,7 @@ import warnings
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import datetime
 from io import BytesIO
 from itertools import tee
 from pathlib import Path
@@ -104,7 +105,7 @@ def _as_typed(value: object) -> str:
         return str(value).upper()
     if isinstance(value, float):
         return f"{value:.15g}"
-    text = str(value)
+    text = str(value).removesuffix(" 00:00:00") if isinstance(value, datetime) else str(value)
     if "_x" in text:
         text = checked(_ESCAPE.sub(lambda escape: chr(int(escape[1], 16)), text))
     return text.replace("\r\n", "\n").replace("\r", "\n")

@@ -1,6 +1,7 @@
 """Reads examples from a folder that has a subfolder, a Maildir or an mbox for each label."""
 
 import os
+import re
 from pathlib import Path
 
 from hdstream.errors import DataError
@@ -29,7 +30,7 @@ def read_folder(folder: Path, request: Request) -> Examples:
     if is_folder(folder / "cur"):
         yield from _account(folder, unlabelled)
         return
-    for entry in _entries(folder):
+    for entry in [folder] if folder.suffix == ".mbox" else _entries(folder):
         with errors_naming(show([entry.name])):
             if is_folder(entry):
                 yield from _label_folder(entry, unlabelled, request.labelled)
@@ -45,9 +46,18 @@ def read_folder(folder: Path, request: Request) -> Examples:
 def _account(maildir: Path, request: Request) -> Examples:
     """Yields the mails of a Maildir that is named itself, and of its folders, each labelled with its folder's name."""
     folders = [entry for entry in _entries(maildir, hidden=True) if is_folder(entry / "cur")]
-    own_label = "INBOX" if folders else maildir.resolve().name.lstrip(".")
-    for folder, label in [(maildir, own_label), *((each, each.name.lstrip(".")) for each in folders)]:
+    own_label = "INBOX" if folders else _folder_name(maildir.resolve())
+    for folder, label in [(maildir, own_label), *((each, _folder_name(each)) for each in folders)]:
         yield from ((text, label, fields) for text, _, fields in _mails(folder, request))
+
+
+def _folder_name(maildir: Path) -> str:
+    """Returns a folder's name as its user sees it. IMAP writes other letters than ASCII in a variant of UTF-7."""
+
+    def decoded(found: re.Match[str]) -> str:
+        return f"+{found[1].replace(',', '/')}-".encode().decode("utf-7", "replace") if found[1] else "&"
+
+    return re.sub("&([A-Za-z0-9+,]*)-", decoded, maildir.name.lstrip("."))
 
 
 def _mails(maildir: Path, request: Request) -> Examples:
@@ -60,7 +70,7 @@ def _mails(maildir: Path, request: Request) -> Examples:
 
 
 def _label_folder(folder: Path, request: Request, labelled: bool) -> Examples:
-    label, empty = folder.name.strip(), True
+    label, empty = folder.name.removesuffix(".mbox").strip(), True
     for text, _, fields in _examples_below(folder, request, (os.path.realpath(folder.parent),)):
         empty = False
         yield text, label, fields
@@ -73,6 +83,9 @@ def _examples_below(folder: Path, request: Request, above: tuple[str, ...]) -> E
     if (real := os.path.realpath(folder)) in above:
         raise DataError("is a link to a folder above it; remove the link")
     entries = _entries(folder)
+    if folder.suffix == ".mbox" and _is_file(folder / "mbox"):  # as Apple Mail exports a mailbox
+        yield from read_mbox(folder / "mbox", request)
+        return
     if _is_maildir(folder):  # its other files are a mail server's indexes
         yield from _mails(folder, request)
         entries = [entry for entry in entries if is_folder(entry / "cur")]

@@ -1,5 +1,6 @@
 """Reads texts and labels from JSON Lines, and from one JSON array of objects."""
 
+import re
 from collections.abc import Iterable, Iterator
 from json import JSONDecodeError
 from pathlib import Path
@@ -15,19 +16,26 @@ from hdstream.formats.files.request import Examples, Request
 
 MAX_ARRAY_CHARACTERS = 256_000_000
 
+# ServiceNow, Zendesk and Jira put the array in an object, after at most a few plain values such as a count.
+_WRAPPER = re.compile(
+    r'\{(?:\s*+"(?!text|label)\w++"\s*+:\s*+(?:"[^"]*+"|[\w.]++)\s*+,)*+\s*+"(records|results?|tickets|issues)"\s*+:\s*+\[\s*+\{'
+)
+
 
 def read_json_lines(path: Path, request: Request) -> Examples:
     return examples_in(_line_objects(read_blocks(path, request.on_progress)), request, "line")
 
 
 def read_json(path: Path, request: Request) -> Examples:
-    """Returns the examples of a .json file, which may hold one array of objects or JSON Lines."""
+    """Returns the examples of a .json file, which may hold one array of objects, perhaps wrapped, or JSON Lines."""
     # Spark, pandas and BigQuery write JSON Lines under the name .json.
-    if not next(read_blocks(path, None, whole_lines=False), "").lstrip().startswith("["):
+    start = next(read_blocks(path, None, whole_lines=False), "").lstrip()
+    wrapper = None if "\n{" in start else _WRAPPER.match(start)
+    if not (wrapper or start.startswith("[")):
         return read_json_lines(path, request)
     blocks = read_blocks(path, request.on_progress, whole_lines=False)
     source = joined_blocks(blocks, MAX_ARRAY_CHARACTERS, "convert it to JSON Lines, which has none, with: jq -c '.[]'")
-    return examples_in(_array_objects(source), request, "item")
+    return examples_in(_array_objects(source, wrapper and wrapper[1]), request, "item")
 
 
 def _line_objects(blocks: Iterator[str]) -> Iterator[tuple[int, dict[str, Any]]]:
@@ -39,10 +47,10 @@ def _line_objects(blocks: Iterator[str]) -> Iterator[tuple[int, dict[str, Any]]]
                 raise _malformed(source, error, line) from None
 
 
-def _array_objects(source: str) -> Iterator[tuple[int, dict[str, Any]]]:
+def _array_objects(source: str, key: str | None) -> Iterator[tuple[int, dict[str, Any]]]:
     place = ""
     try:
-        for number, item in enumerate(_items(source), 1):
+        for number, item in enumerate(decode_json(source)[key] if key else _items(source), 1):
             place = f"item {number}: "
             yield number, _object(item)
     except (ValueError, RecursionError) as error:

@@ -15,6 +15,8 @@ from hdstream.formats.files.request import Examples, Request
 MAX_MAIL_BYTES = 64 << 20
 
 _BOM = BOM_UTF8.decode("latin-1")
+# Thunderbird only marks a mail that was deleted or moved, such as spam that has left the inbox.
+_DELETED, _STATUS_BYTES = re.compile(rb"^X-Mozilla-Status: [0-9a-f]{3}[89a-f]$", re.IGNORECASE | re.MULTILINE), 300
 _ESCAPED_FROM = re.compile(r">+From ")
 _DATED_ENVELOPE = re.compile(
     r'From (?:\S*+|"[^"]*+"\S*+|\S++ at \S++) ++[A-Z][a-z]{2} [A-Z][a-z]{2} ++\d\d?\b(?:\s*+$| \d)'
@@ -34,7 +36,8 @@ def read_mbox(path: Path, request: Request) -> Examples:
     with opened(path, request.on_progress) as (stream, report), TextIOWrapper(stream, "latin-1") as file:
         for mail in _mails(iter(partial(file.readline, MAX_MAIL_BYTES + 1), "")):
             report()
-            yield from _examples(bytes(mail), label, request)
+            if not _DELETED.search(mail, 0, _STATUS_BYTES):
+                yield from _examples(bytes(mail), label, request)
 
 
 def read_eml(path: Path, request: Request) -> Examples:

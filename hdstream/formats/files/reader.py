@@ -102,7 +102,10 @@ def read_rows(path: Path, request: Request) -> Examples:
             rows = _relabelled(rows, request)
         first = next(rows, None)
         if first is None and (request.account.unwanted or request.account.mapped):
-            raise DataError("--where and --map-label leave none of its rows; check their values with `hdstream read`")
+            option = "--map-label" if request.account.mapped else "--where"
+            raise DataError(
+                f"{option} leaves none of its rows; `hdstream read --field-column NAME` shows a column's values"
+            )
         if first is None:
             raise DataError("has no rows, expected at least one; check that the export finished")
         yield first

@@ -113,7 +113,7 @@ def _as_css(name: str, given: dict[str, str]) -> Declarations:
     """Returns what a browser makes of an element before any style: its defaults, and HTML's older attributes."""
     found: dict[str, str | None] = {}
     if name == "font":
-        found = {"color": given.get("color")}
+        found = {"color": given.get("color"), "font-size": "medium" if "size" in given else None}
     elif name == "body" or name in _TABLE_LEVELS:
         found = {"background": given.get("bgcolor"), "background-image": given.get("background")}
         if name == "body":

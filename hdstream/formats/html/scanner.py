@@ -26,6 +26,7 @@ def _packed(*names: str) -> tuple[int, ...]:
 
 
 _STYLE, _IMG, _ALT, _A, _HREF, _WIDTH, _HEIGHT = _packed("style", "img", "alt", "a", "href", "width", "height")
+_FONT, _SIZE = _packed("font", "size")
 _UNSHOWN = _packed("script", "style", "title", "iframe", "noembed", "noframes")  # what these hold is not markup
 _TELLING = _packed("style", "class", "id", "hidden", "color", "bgcolor", "background", "text", "type")
 
@@ -189,6 +190,9 @@ def _read_tag(data: Bytes, start: int, token: Integers, signatures: Bytes, fille
             if value_end > value_start:
                 signatures[filled] = _EQUALS
                 filled = _append(data, value_start, value_end, signatures, filled + 1)
+        elif name == _FONT and attribute == _SIZE:  # text of any such size shows
+            signatures[filled] = ATTRIBUTE_END
+            filled = _append(data, position, name_end, signatures, filled + 1)
         position = after
     signatures[filled] = SIGNATURE_END
     return position + 1, name, filled + 1

@@ -82,6 +82,8 @@ SAME_EXAMPLES = {
     "array.json": "\ufeff\r\n" + ARRAY,
     "array.json.gz": gzip.compress(ARRAY.encode()),
     "lines.json": JSONL,
+    "wrapped.json": f'{{"records":{json.dumps(json.loads(ARRAY))}}}',
+    "paged.json": json.dumps({"count": 2, "next": None, "tickets": json.loads(ARRAY), "end": True}, indent=2),
     "clean.xlsx": xlsx(SHEET),
     "later-sheet.xlsx": xlsx([("Notes",), ("Exported in May",)], SHEET, [("text", "label"), ("other", "x")]),
     "titles.xlsx": xlsx([("Export",), (), (None, " Text", "Category", "Notes"), *[(None, *row) for row in EXAMPLES]]),

@@ -115,6 +115,7 @@ RICH_TEXTS = {
         ),
         "Hi @Bo\nunpaid\na\nb\nhttps://example.org",
     ),
+    "a folded section": (node("expand", node("paragraph", "Log")) | {"attrs": {"title": "More"}}, "More\nLog"),
     "an empty Jira document": (node("doc"), ""),
     "Slack": (
         [
