@@ -5,6 +5,7 @@ import json
 import random
 import string
 import unicodedata
+from collections import deque
 
 import msgpack
 
@@ -60,17 +61,25 @@ def folding(arguments):
 
 
 def mail(arguments):
-    """Every round starts with no tag remembered, since a real stream does not repeat its mails."""
-    with gzip.open(arguments.data / "mail/spamassassin.jsonl.gz") as lines:
-        stream = [json.loads(line)["raw"].encode("latin-1") for line in lines]
-    varied = [path.read_bytes() for path in sorted(arguments.data.glob("mail/*/*.eml"))]
-    row("mails", "µs each, with fields")
-    for mails, rounds in ((varied, 50), (stream, 5)):
+    """A worker remembers the HTML tags that it has met. No round profits from the tags of the mails that it times."""
+
+    def cost(mails, earlier, rounds):
         seconds = []
         for _ in range(rounds):
             elements._remembered.cache_clear()
-            seconds.append(timed(lambda mails=mails: [read_mail(each).text for each in mails])[0])
-        row(len(mails), min(seconds) / len(mails) * 1e6)
+            deque(map(read_mail, earlier), 0)
+            seconds.append(timed(lambda: deque(map(read_mail, mails), 0))[0])
+        return min(seconds) / len(mails) * 1e6
+
+    with gzip.open(arguments.data / "mail/spamassassin.jsonl.gz") as lines:
+        stream = [json.loads(line)["raw"].encode("latin-1") for line in lines]
+    varied = [path.read_bytes() for path in sorted(arguments.data.glob("mail/*/*.eml"))]
+    texts = {read_mail(each).text for each in varied}
+    others = [each for each in stream if read_mail(each).text not in texts]
+    row("mails", "µs each, with fields")
+    row(f"{len(varied)} varied ones, as a worker's first", cost(varied, [], 100))
+    row("the same, after the others", cost(varied, others, 20))
+    row(f"all {len(stream)}", cost(stream, [], 5))
 
 
 def records(arguments):

@@ -18,7 +18,8 @@ SUBJECT = (
 # "On Monday, Ann wrote:"
 ATTRIBUTION_OPENER = "on|am|le|el|em|il|op|den|w dniu|dnia|dne|dňa|în|pe|στις|no dia|a"
 WROTE = (
-    r"wrote|writes|schrieb|a écrit|escribió|va escriure|escreveu|ha scritto|schreef|geschreven|skrev|napisał|napisana|pisze|"
+    r"wrote|writes|schrieb|a écrit|escribió|va escriure|escreveu|ha scritto|schreef|geschreven|"
+    r"skrev|napisał|napisana|pisze|"
     r"napsal|napísal|kirjoitti|(?:ezt )?írta|a scris|"
     r"yazdı|έγραψε|написал|пишет|пише"
 )

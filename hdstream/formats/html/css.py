@@ -103,12 +103,14 @@ def cascade(layers: Sequence[Declarations]) -> Declarations:
     merged: Declarations = {}
     for layer in layers:
         merged |= layer
-    return merged | {name[1:]: value for name, value in merged.items() if name[0] == "!"}
+    if "!" in "".join(merged):
+        merged |= {name[1:]: value for name, value in merged.items() if name[0] == "!"}
+    return merged
 
 
 def pixels(length: str | None) -> float | None:
     """Returns about how long a CSS length is, or None if it is none."""
-    found = _LENGTH.fullmatch(length) if length else None
+    found = _LENGTH.fullmatch(length) if length and not length.isalpha() else None
     return float(found[1]) * _PIXELS.get(found[2], 1) if found else None
 
 

@@ -62,6 +62,7 @@ _ABSURD_REFERENCE = re.compile("&#[0-9]{20,}")  # Python refuses to convert thou
 _ATTRIBUTE_END = bytes([ATTRIBUTE_END]).decode(errors="surrogateescape")
 _COLOURS = frozenset({"color", "background", "background-image"})
 _OFFSETS = ("margin-left", "margin-top", "text-indent", "left", "top")
+_PLACEMENTS = frozenset({*_OFFSETS, "clip", "opacity", "overflow", "transform"})
 _pack = struct.Struct(f"{COLUMNS}q").pack
 
 
@@ -74,12 +75,18 @@ class _Tag(NamedTuple):
     element: bytes  # as it is where no rule of a style sheet applies
 
 
-def element(signature: bytes, sheet: StyleSheet | None) -> bytes:
-    """Returns the element's columns, as packed 64-bit integers."""
-    tag = _remembered(signature) if len(signature) <= _LONGEST_REMEMBERED else _parse(signature)
-    if sheet and (rules := sheet.matching(tag.selectors)):
-        return _element(tag.name, tag.role, cascade([tag.attributes, *rules, tag.style]))
-    return tag.element
+def elements_of(signatures: list[bytes], sheet: StyleSheet | None) -> bytes:
+    """Returns the columns of each signature's element, as packed 64-bit integers."""
+    tags = [
+        _BARE_TAGS.get(each) or (_remembered if len(each) <= _LONGEST_REMEMBERED else _parse)(each)
+        for each in signatures
+    ]
+    return b"".join([_styled(tag, sheet) for tag in tags] if sheet else [tag.element for tag in tags])
+
+
+def _styled(tag: _Tag, sheet: StyleSheet) -> bytes:
+    rules = sheet.matching(tag.selectors)
+    return _element(tag.name, tag.role, cascade([tag.attributes, *rules, tag.style])) if rules else tag.element
 
 
 def unescaped(text: str) -> str:
@@ -106,16 +113,13 @@ def _parse(signature: bytes) -> _Tag:
     return _Tag(name, role, selectors, attributes, declared, _element(name, role, style))
 
 
-_remembered = lru_cache(maxsize=4096)(_parse)
-
-
 def _as_css(name: str, given: dict[str, str]) -> Declarations:
     """Returns what a browser makes of an element before any style: its defaults, and HTML's older attributes."""
     found: dict[str, str | None] = {}
     if name == "font":
         found = {"color": given.get("color"), "font-size": "medium" if "size" in given else None}
     elif name == "body" or name in _TABLE_LEVELS:
-        found = {"background": given.get("bgcolor"), "background-image": given.get("background")}
+        found = {"background": given.get("bgcolor"), "background-image": "unknown" if "background" in given else None}
         if name == "body":
             found["color"] = given.get("text")
         elif name == "table":  # without a doctype, a table inherits neither
@@ -145,15 +149,15 @@ def _element(name: str, role: int, style: Declarations) -> bytes:
         background = UNKNOWN
     elif background == TRANSPARENT:
         background = INHERITED
-    return _pack(number, role, _TABLE_LEVELS.get(name, 0), *_changes(style), colour(style.get("color")), background)
+    sets, clears = (0, 0) if _COLOURS.issuperset(style) else _changes(style)
+    return _pack(number, role, _TABLE_LEVELS.get(name, 0), sets, clears, colour(style.get("color")), background)
 
 
 def _changes(style: Declarations) -> tuple[int, int]:
     """Returns the bits of the state that a style sets, and those that it clears."""
-    if _COLOURS.issuperset(style):
-        return 0, 0
-    sets = GONE * (style.get("display") == "none" or _is_moved_away(style)) | CONCEALED * _is_concealed(style)
-    clears = 0
+    sets, clears = GONE * (style.get("display") == "none"), 0
+    if not _PLACEMENTS.isdisjoint(style):
+        sets |= GONE * _is_moved_away(style) | CONCEALED * _is_concealed(style)
     if style.get("visibility") in ("hidden", "collapse"):
         sets |= INVISIBLE
     elif style.get("visibility") == "visible":
@@ -188,3 +192,7 @@ def _is_concealed(style: Declarations) -> bool:
         if any((size := pixels(each)) is not None and size <= (0 if each.endswith("%") else 1) for each in sizes):
             return True
     return "scale(0)" in style.get("transform", "")
+
+
+_remembered = lru_cache(maxsize=4096)(_parse)
+_BARE_TAGS = {name: _parse(name) for name in map(str.encode, [*_ROLES, *_ALIASES, "style", "title", "script"])}

@@ -26,9 +26,9 @@ def _packed(*names: str) -> tuple[int, ...]:
 
 
 _STYLE, _IMG, _ALT, _A, _HREF, _WIDTH, _HEIGHT = _packed("style", "img", "alt", "a", "href", "width", "height")
-_FONT, _SIZE = _packed("font", "size")
+_FONT, _SIZE, _BLOCKQUOTE, _TYPE, _BACKGROUND = _packed("font", "size", "blockquote", "type", "background")
 _UNSHOWN = _packed("script", "style", "title", "iframe", "noembed", "noframes")  # what these hold is not markup
-_TELLING = _packed("style", "class", "id", "hidden", "color", "bgcolor", "background", "text", "type")
+_TELLING = _packed("style", "class", "id", "hidden", "color", "bgcolor", "background", "text")
 
 
 @kernel
@@ -154,9 +154,11 @@ def _read_value(data: Bytes, position: int) -> tuple[int, int, int]:
 
 
 @step
-def _is_tiny(data: Bytes, position: int) -> bool:
-    """Tells whether a size has a single digit. Other sizes would only make each image's signature a new one."""
-    return not 48 <= _at(data, position + 1) <= 57
+def _is_telling(name: int, attribute: int, data: Bytes, value: int) -> bool:
+    """Tells whether an attribute can change what shows. Any other would only make a tag's signature a new one."""
+    if name == _IMG and attribute in (_WIDTH, _HEIGHT):
+        return _at(data, value) in (48, 49) and not 48 <= _at(data, value + 1) <= 57  # 0 or 1
+    return attribute in _TELLING or (name, attribute) in ((_FONT, _SIZE), (_BLOCKQUOTE, _TYPE))
 
 
 @step
@@ -184,15 +186,12 @@ def _read_tag(data: Bytes, start: int, token: Integers, signatures: Bytes, fille
         value_start, value_end, after = _read_value(data, name_end)
         if (name, attribute) in ((_IMG, _ALT), (_A, _HREF)) and not token[END]:
             token[START], token[END] = value_start, value_end
-        elif attribute in _TELLING or (name == _IMG and attribute in (_WIDTH, _HEIGHT) and _is_tiny(data, value_start)):
+        elif _is_telling(name, attribute, data, value_start):
             signatures[filled] = ATTRIBUTE_END
             filled = _append(data, position, name_end, signatures, filled + 1)
-            if value_end > value_start:
+            if value_end > value_start and attribute not in (_SIZE, _BACKGROUND):  # any value of these means the same
                 signatures[filled] = _EQUALS
                 filled = _append(data, value_start, value_end, signatures, filled + 1)
-        elif name == _FONT and attribute == _SIZE:  # text of any such size shows
-            signatures[filled] = ATTRIBUTE_END
-            filled = _append(data, position, name_end, signatures, filled + 1)
         position = after
     signatures[filled] = SIGNATURE_END
     return position + 1, name, filled + 1

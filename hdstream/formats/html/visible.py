@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hdstream.formats.html.css import StyleSheet
-from hdstream.formats.html.elements import COLUMNS, KEEPS_LINES, element, unescaped
+from hdstream.formats.html.elements import COLUMNS, KEEPS_LINES, elements_of, unescaped
 from hdstream.formats.html.layout import lay_out
 from hdstream.formats.html.scanner import END, KIND, SIGNATURE_END, START, STYLE_SHEET, scan
 
@@ -32,6 +32,6 @@ def read_page(markup: str, *, keep_lines: bool = False) -> Page:
         spans = tokens[tokens[:, KIND] == STYLE_SHEET][:, [START, END]].tolist()
         rules = b"".join([source[start:end] for start, end in spans])[:MAX_STYLE_BYTES]
         sheet = StyleSheet(rules.lower().decode(errors="ignore"))
-    elements = np.frombuffer(b"".join([element(name, sheet) for name in names]), np.int64).reshape(-1, COLUMNS)
+    elements = np.frombuffer(elements_of(names, sheet), np.int64).reshape(-1, COLUMNS)
     text, links, hidden_bytes = lay_out(data, tokens, elements, KEEPS_LINES if keep_lines else 0)
     return Page(unescaped(text.tobytes().decode()), unescaped(links.tobytes().decode()), hidden_bytes)

@@ -16,14 +16,14 @@ Headers = dict[str, str]  # by name in lower case; the values are the header's b
 
 _NAME = r"[!-9;-~]++[ \t]*+:"
 _FIRST_LINE = re.compile(rf"{_NAME}|>?From ".encode())
-_STRAY_LINE = re.compile(rf"\n(?![ \t]|{_NAME})")
+_STRAY_LINE = re.compile(rf"\n(?![ \t]|{_NAME})".encode())
 _NEEDED = re.compile(
     r"\n(subject|from|re(?:ceived|ply-to)|list-id|content-(?:type|disposition|transfer-encoding))[ \t]*+:"
     r"(.*+(?:\n[ \t].*+)*+)",
     re.IGNORECASE | re.ASCII,
 )
 _USUAL = re.compile(
-    r"\n(?:subject|from|to|date|received|message-id|mime-version|content-[a-z-]++)[ \t]*+:", re.IGNORECASE
+    rb"\n(?:subject|from|to|date|received|message-id|mime-version|content-[a-z-]++)[ \t]*+:", re.IGNORECASE
 )
 _WORD = r"=\?[^?\s]++\?[bBqQ]\?[^?]*+\?="
 _ENCODED_WORDS = re.compile(rf"{_WORD}(?:\s*+{_WORD})*+")
@@ -34,15 +34,13 @@ def split(raw: bytes) -> tuple[Headers, list[str], bytes]:
     """Returns the first of each header that is needed, all the `Received` headers, and the raw body."""
     if not _FIRST_LINE.match(raw):
         return {}, [], raw.removeprefix(b"\n")
-    end = raw.find(b"\n\n")
-    block = "\n" + (raw if end < 0 else raw[:end]).decode("latin-1")
-    body_start = len(block) + 1
-    # A line that is no header starts the body, unless it is a header's broken-off end, with further headers after it.
-    stray = _STRAY_LINE.search(block, 1)
-    if stray:
-        last = max((usual.start() for usual in _USUAL.finditer(block, stray.start())), default=stray.start())
-        if stray := _STRAY_LINE.search(block, last):
-            block, body_start = block[: stray.start()], stray.start()
+    end = _next_stray_line(raw, 0)
+    if not raw.startswith(b"\n\n", end):
+        # A line that is no header starts the body, unless it is a header's broken-off end, with more headers after it.
+        blank = raw.find(b"\n\n", end)
+        later = _USUAL.finditer(raw, end, len(raw) if blank < 0 else blank)
+        end = _next_stray_line(raw, max((usual.start() for usual in later), default=end))
+    block, body_start = "\n" + raw[:end].decode("latin-1"), end + 1 + raw.startswith(b"\n\n", end)
     headers, relays = {}, []
     for name, value in reversed(_NEEDED.findall(block)[:MAX_HEADERS]):
         if (name := name.lower()) == "received":
@@ -63,6 +61,8 @@ def header_text(value: str) -> str:
 
 def parameters(value: str) -> dict[str, str]:
     """Returns the parameters of a header such as Content-Type, by name in lower case, in the header's own Latin-1."""
+    if "=" not in value:
+        return {}
     found = {name.lower(): quoted or bare for name, quoted, bare in reversed(_PARAMETER.findall(value))}
     if "*" in value:  # RFC 2231 continues a value over several parameters, and gives it a charset
         with suppress(TypeError, ValueError):  # under clashing or absurd numbers
@@ -79,6 +79,12 @@ def decoded(content: bytes, charset: str) -> str:
     """Returns the bytes as a browser reads them under that charset's name. An unknown name stands for UTF-8."""
     text: str = webencodings.decode(content, webencodings.lookup(charset) or webencodings.UTF8)[0]
     return text
+
+
+def _next_stray_line(raw: bytes, start: int) -> int:
+    """Returns where the line break is before the next line that is blank or no header, or else the mail's length."""
+    stray = _STRAY_LINE.search(raw, start)
+    return stray.start() if stray else len(raw)
 
 
 def _decoded_words(words: re.Match[str]) -> str:

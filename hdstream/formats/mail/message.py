@@ -73,7 +73,9 @@ class _Reader:
         fields = sender_fields(headers, received)
         if domains := link_domains("\n".join([*self._links, text])):
             fields["link_domains"] = domains
-        fields |= {name: distinct(values) for name, values in self._lists.items()} | self._flags
+        for name, values in self._lists.items():
+            fields[name] = distinct(values)
+        fields |= self._flags
         # A subject alone must not decide for a message that cannot be read, and an empty text goes to review.
         text = "" if "encrypted" in self._flags else _joined([header_text(headers.get("subject", "")), text])
         return Mail(text, fields, self._enclosed)

@@ -30,7 +30,7 @@ UNKNOWN_SCHEMA = "unknown-schema"
 PROBLEMS = (UNDECODABLE, NO_TEXT_FIELD, UNKNOWN_SCHEMA)
 
 _UNREADABLE = (msgspec.DecodeError, ValueError, TypeError, RecursionError)
-_VALUES_PER_SKIM = 128  # values are skimmed in groups, and one odd value sends its whole group the slow way
+_VALUES_PER_SKIM = 256  # values are skimmed in groups, and one odd value sends its whole group the slow way
 _DECODERS = {"json": decode_json, "msgpack": decode_msgpack}
 
 
@@ -69,7 +69,7 @@ class RecordReader:
             texts += self._skimmed(values[start : start + _VALUES_PER_SKIM])
         if not all(texts):
             for row in [row for row, text in enumerate(texts) if not text]:
-                value = values[row]
+                value, texts[row] = values[row], ""
                 try:
                     # Skimming overlooks faults in other fields. Done again alone, it keeps neighbours from mattering.
                     texts[row] = self._skimmed([value])[0] or self._read_one(value)
@@ -133,10 +133,13 @@ def _field_skimmer(record_format: str, paths: list[tuple[Step, ...]]) -> Callabl
         else:
             records = msgspec.convert(list(map(decode_usual_msgpack, values)), list[record])  # type: ignore[valid-type]
         columns = [list(map(getter, records)) for getter in getters]
-        if any(UNAVAILABLE in column for column in columns):
-            columns = [["" if text == UNAVAILABLE else text for text in column] for column in columns]
+        for column in columns:
+            if UNAVAILABLE in column:
+                column[:] = ["" if text == UNAVAILABLE else text for text in column]
+        if len(columns) == 1:
+            return columns[0]  # a null is as false as an empty text, and `read` replaces both
         if not all(map(all, columns)):
             return ["\n".join(filter(None, parts)) for parts in zip(*columns, strict=True)]
-        return columns[0] if len(columns) == 1 else list(map("\n".join, zip(*columns, strict=True)))
+        return list(map("\n".join, zip(*columns, strict=True)))
 
     return skim
