@@ -97,9 +97,7 @@ class FeedbackReader:
 
     def _from_headers(self, stamp: headers.Stamp, value: bytes) -> Feedback:
         feedback = Feedback(None, stamp.correction, stamp.record_id, stamp.by, stamp.audit, stamp.label or None)
-        if (
-            self._reads_mail and not stamp.record_id
-        ):  # it is no copy of an input record, so someone may have passed it on
+        if self._reads_mail and not stamp.record_id:  # no copy of an input record, so it may be a report
             from hdstream.formats.mail.message import read_report
 
             feedback.text = "\n".join(mail.text for mail in read_report(value))

@@ -43,6 +43,8 @@ def test_learning_outlasts_the_journals_leader_and_a_stall_is_explained(make_rou
     router = make_router(cluster, web={"stall_seconds": 8})
     worker, journal = router.start(), router.topic("journal")
     router.teach(lessons(tickets, 1))
+    feedback = router.topic("feedback")
+    wait_for(lambda: cluster.lag(feedback, feedback) == 0)  # or that lesson could come again, with a receipt of its own
     leader = cluster.leader(journal)
     cluster.stop(leader)
     wait_for(lambda: cluster.leader(journal) not in (leader, -1), what="an election")
