@@ -100,6 +100,14 @@ class BatchConsumer:
         if not messages or self._must_rewind:
             return None
         batch = Batch.of(messages)
+        if seeks := self._continuity.false_starts(batch):
+            log.warning("Reading of %d %s partitions starts again at the group's offsets", len(seeks), self._stream)
+            for partition, offset in seeks.items():
+                self._client.seek(TopicPartition(*partition, offset))
+            messages = [message for message in messages if (message.topic(), message.partition()) not in seeks]
+            if not messages:
+                return None
+            batch = Batch.of(messages)
         return replace(batch, starts_afresh=True) if self._continuity.follow(batch) else batch
 
     def mark_done(self, batch: Batch, rows: int) -> None:

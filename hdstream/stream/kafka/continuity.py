@@ -28,13 +28,32 @@ class Continuity:
         self._reading: set[Partition] = set()
         metrics.start_at_zero("expired_records", [stream])
 
+    def false_starts(self, batch: Batch) -> dict[Partition, int]:
+        """Returns where to seek in each newly assigned partition whose rows must not be used.
+
+        While an earlier owner's transaction is still open, librdkafka may start a partition at its beginning. So a
+        partition's first rows count only once the group's offset is known, and does not lie beyond them.
+        """
+        firsts = {run[:2]: batch.offsets[run.start] for run in reversed(batch.runs) if run[:2] not in self._reading}
+        for partition, first in firsts.items():
+            if first < self._due.get(partition, first):
+                del self._due[partition]  # the topic may have been made anew since that was looked up
+        self._look_up(firsts.keys())
+        seeks = {}
+        for partition, first in firsts.items():
+            end = self._client.get_watermark_offsets(TopicPartition(*partition), cached=True)[1]
+            if partition not in self._due:
+                seeks[partition] = first
+            elif first < self._due[partition] <= end:
+                seeks[partition] = self._due[partition]
+        return seeks
+
     def follow(self, batch: Batch) -> bool:
         """Notes a batch. Returns whether it starts any partition afresh, whose topic may then be a new one."""
-        self._look_up({run[:2] for run in batch.runs})
         starts_afresh = False
         for topic, number, start, stop in batch.runs:
             partition, first = (topic, number), batch.offsets[start]
-            due = self._due.get(partition, first)
+            due = self._due[partition]
             if first > due:
                 self._count_expired(partition, first)
             elif due - first > _FURTHEST_REWIND:
