@@ -83,9 +83,10 @@ def forwarded(text: str) -> str | None:
     """Returns the subject and the body of the mail that a mail's text forwards, or None if it forwards none."""
     lines = text.split("\n")
     marker = next((row for row, line in enumerate(lines) if _FORWARD.match(line)), None)
-    if marker is None and _kind_of(text) == "reply":
+    kind = _kind_of(text)
+    if marker is None and kind == "reply":
         return None
-    is_announced = marker is not None or _kind_of(text) == "forward"
+    is_announced = marker is not None or kind == "forward"
     lines = list(dropwhile(lambda line: not line.strip(), lines[(marker or 0) + 1 :]))
     if quoted := _after_marked_lines(lines, 0):
         lines = [line.lstrip().removeprefix(">").removeprefix(" ") for line in lines[:quoted]]

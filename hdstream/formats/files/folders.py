@@ -27,7 +27,7 @@ def is_folder(path: Path) -> bool:
 
 def read_folder(folder: Path, request: Request) -> Examples:
     unlabelled = Request(request.columns, labelled=False)
-    if is_folder(folder / "cur"):
+    if _has_cur(folder):
         yield from _account(folder, unlabelled)
         return
     for entry in [folder] if folder.suffix == ".mbox" else _entries(folder):
@@ -45,7 +45,7 @@ def read_folder(folder: Path, request: Request) -> Examples:
 
 def _account(maildir: Path, request: Request) -> Examples:
     """Yields the mails of a Maildir that is named itself, and of its folders, each labelled with its folder's name."""
-    folders = [entry for entry in _entries(maildir, hidden=True) if is_folder(entry / "cur")]
+    folders = [entry for entry in _entries(maildir, hidden=True) if _has_cur(entry)]
     own_label = "INBOX" if folders else _folder_name(maildir.resolve())
     for folder, label in [(maildir, own_label), *((each, _folder_name(each)) for each in folders)]:
         yield from ((text, label, fields) for text, _, fields in _mails(folder, request))
@@ -82,13 +82,13 @@ def _examples_below(folder: Path, request: Request, above: tuple[str, ...]) -> E
     """Yields the examples at any depth in a folder. `above` holds the real paths of its parents, to catch a loop."""
     if (real := os.path.realpath(folder)) in above:
         raise DataError("is a link to a folder above it; remove the link")
-    entries = _entries(folder)
     if folder.suffix == ".mbox" and _is_file(folder / "mbox"):  # as Apple Mail exports a mailbox
         yield from read_mbox(folder / "mbox", request)
         return
+    entries = _entries(folder)
     if _is_maildir(folder):  # its other files are a mail server's indexes
         yield from _mails(folder, request)
-        entries = [entry for entry in entries if is_folder(entry / "cur")]
+        entries = [entry for entry in entries if _has_cur(entry)]
     for entry in entries:
         with errors_naming(show([entry.name])):
             yield from (
@@ -96,9 +96,14 @@ def _examples_below(folder: Path, request: Request, above: tuple[str, ...]) -> E
             )
 
 
+def _has_cur(folder: Path) -> bool:
+    """Tells whether a folder is a Maildir beyond doubt."""
+    return is_folder(folder / "cur")
+
+
 def _is_maildir(folder: Path) -> bool:
     """A copy may have lost its empty folders, so `new` alone is enough if its files are not named as texts are."""
-    if is_folder(folder / "cur"):
+    if _has_cur(folder):
         return True
     return is_folder(folder / "new") and all(
         _is_file(entry) and entry.name[0].isdigit() and format_suffix(entry) not in _READERS

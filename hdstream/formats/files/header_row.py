@@ -84,8 +84,8 @@ def examples_below(
     text_at = find_text(names, columns, place)
     label_at = find_label(names, columns, place) if request.labelled else []
     others = {name: places_of(names, name) for name in columns.others}
-    for name in (name for name, places in others.items() if not places):
-        raise unknown_column(name, names)
+    if missing := [name for name, places in others.items() if not places]:
+        raise unknown_column(missing[0], names)
     request.account.text_columns = list(dict.fromkeys(names[at].strip() for at in text_at))
     request.account.label_column = names[label_at[0]].strip() if label_at else ""
     blanks = blank_labels(request.account.label_column)

@@ -118,17 +118,14 @@ def _has_columns(path: Path) -> bool:
 
 def _selected(rows: Examples, request: Request) -> Examples:
     """Applies the conditions to a file without columns. They may name the label, and a mail's own fields."""
-    seen = {"label": None}
+    seen, others = {"label": None}, request.columns.others
     for text, label, fields in rows:
         seen |= dict.fromkeys(fields)
-        values = {name: {**fields, "label": label}.get(name.lower(), []) for name in request.columns.others}
-        if (
-            request.select({name: [each] if isinstance(each, str) else each for name, each in values.items()})
-            is not None
-        ):
+        own = {name: [each] if isinstance(each, str) else each for name, each in {**fields, "label": label}.items()}
+        if request.select({name: own.get(name.lower(), []) for name in others}) is not None:
             yield text, label, fields
-    for name in (name for name in request.columns.others if name.lower() not in seen):
-        raise unknown_column(name, list(seen))
+    if missing := [name for name in others if name.lower() not in seen]:
+        raise unknown_column(missing[0], list(seen))
 
 
 def _relabelled(rows: Examples, request: Request) -> Examples:
